@@ -1,0 +1,18 @@
+// Package keyspace says which groups a key belongs to and which limits apply
+// to a group. It is pure: no network, clock or goroutine.
+//
+// A rule selects keys and gives limits. A group is the keys that share one
+// limit. A rule makes one group, named after it, or one for each value it
+// captures: "tenants/acme". A key may be in several groups.
+//
+// A pattern is a key prefix in which a whole segment, the text between two
+// slashes, may be "*" or "{name}". Either matches any non-empty segment;
+// "{name}" also captures it. A captured value therefore never holds a slash,
+// and a group's name can be taken apart again by counting segments.
+//
+// An override changes the limits of some of a rule's groups. Policy stacks
+// the rule, its overrides, ResourceQuotas and the overrides stored in etcd.
+package keyspace
+
+// ReservedPrefix is where the proxy's stored rules live in etcd.
+const ReservedPrefix = "/quotaproxy/"

@@ -1,0 +1,110 @@
+package keyspace
+
+import (
+	"bytes"
+	"slices"
+)
+
+// Match is one group that a key belongs to.
+type Match struct {
+	// Group is the group's percent-encoded name. It is read-only, and valid
+	// until the buffer's next use.
+	Group  []byte
+	Object Object
+}
+
+// Matches is the memory that Rules.Match reuses. The zero value is ready.
+// It serves one goroutine at a time.
+type Matches struct {
+	hits     []hit // in the order of the rules
+	excepted []*compiled
+	names    []byte
+	found    []Match
+}
+
+// hit is a pattern that matched key[:end], or a range that holds the key.
+type hit struct {
+	*selector
+	end int
+}
+
+func (m *Matches) hit(s *selector, end int) {
+	if s.except {
+		m.excepted = append(m.excepted, s.rule)
+		return
+	}
+	m.hits = append(m.hits, hit{s, end})
+	for i := len(m.hits) - 1; i > 0 && m.hits[i-1].rule.index > s.rule.index; i-- {
+		m.hits[i-1], m.hits[i] = m.hits[i], m.hits[i-1]
+	}
+}
+
+// Match returns the groups of key, each once, in the order of the rules. The
+// result is valid until buf's next use. A warm buf makes it allocation-free.
+func (r *Rules) Match(key []byte, buf *Matches) []Match {
+	buf.hits, buf.excepted, buf.names, buf.found = buf.hits[:0], buf.excepted[:0], buf.names[:0], buf.found[:0]
+	r.trie.walk(key, 0, buf)
+	for _, s := range r.ranges.find(key) {
+		buf.hit(s, 0)
+	}
+	ruleStart := 0 // only the same rule can make the same group again
+	for i, h := range buf.hits {
+		if i > 0 && h.rule != buf.hits[i-1].rule {
+			ruleStart = len(buf.found)
+		}
+		if slices.Contains(buf.excepted, h.rule) {
+			continue
+		}
+		match, ok := buf.group(key, h)
+		if ok && !hasGroup(buf.found[ruleStart:], match.Group) {
+			buf.found = append(buf.found, match)
+		}
+	}
+	return buf.found
+}
+
+func hasGroup(matches []Match, group []byte) bool {
+	for i := range matches {
+		if bytes.Equal(matches[i].Group, group) {
+			return true
+		}
+	}
+	return false
+}
+
+// group names the group that h puts key in, if any.
+func (m *Matches) group(key []byte, h hit) (Match, bool) {
+	c := h.rule
+	var object Object
+	var unit []byte
+	if c.Kubernetes != nil {
+		var ok bool
+		if object, unit, ok = c.selectObject(key, h.end); !ok {
+			return Match{}, false
+		}
+	}
+	if len(h.captures) == 0 && unit == nil {
+		return Match{c.name, object}, true
+	}
+	name := append(m.names, c.name...)
+	for _, index := range h.captures {
+		name = appendEscaped(append(name, '/'), nthSegment(key, index))
+	}
+	if unit != nil {
+		name = appendEscaped(append(name, '/'), unit)
+		if string(object.Resource) == events && c.splitsEvents() {
+			name = append(name, "/"+events...)
+		}
+	}
+	group := slices.Clip(name[len(m.names):])
+	m.names = name
+	return Match{group, object}, true
+}
+
+func nthSegment(key []byte, n int) []byte {
+	at := 0
+	for range n {
+		at = segmentEnd(key, at) + 1
+	}
+	return key[at:segmentEnd(key, at)]
+}

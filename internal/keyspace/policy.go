@@ -1,0 +1,188 @@
+package keyspace
+
+import (
+	"math"
+	"math/bits"
+	"path"
+	"strings"
+)
+
+const (
+	defaultWarnAt      = 0.8
+	defaultEventsShare = 0.25
+	// Each third of the smallest default reserve holds one create of 64 KiB.
+	leastDefaultReserve = 192 << 10
+)
+
+// The values of Limits.Source, from the lowest layer to the highest.
+const (
+	SourceRule          = "rule"
+	SourceOverride      = "override"
+	SourceResourceQuota = "resourcequota"
+	SourceStored        = "stored override"
+)
+
+// Limits is what applies to one group, with every layer resolved.
+type Limits struct {
+	Mode              Mode
+	MaxBytes, MaxKeys int64 // or NoLimit
+	Rate              Rate
+	WarnAt            float64 // a fraction of each limit
+	Kubernetes        bool
+	Reserve           int64  // bytes; 0 outside Kubernetes rules, with no MaxBytes, or if off
+	ReserveOff        bool   // the reserve was set to 0
+	Source            string // the highest layer that applied; "" if no rule has the group's name
+}
+
+// NamespaceQuota is what a namespace's ResourceQuotas ask for, already capped.
+// A field that none of them sets is NoLimit.
+type NamespaceQuota struct{ MaxBytes, MaxKeys int64 }
+
+// Policy is everything that decides a group's limits.
+type Policy struct {
+	Rules   *Rules
+	Stored  map[string]Settings       // by group name
+	Quotas  map[string]NamespaceQuota // by group name
+	AllWarn bool
+}
+
+// Limits resolves the limits of a group, whether or not it holds a key. Field
+// by field, a stored override beats a ResourceQuota, which beats the rule's
+// first matching override, which beats the rule.
+func (p Policy) Limits(group string) Limits {
+	s := stack{Limits: Limits{MaxBytes: NoLimit, MaxKeys: NoLimit, WarnAt: defaultWarnAt}, reserve: NoLimit}
+	name, _, _ := strings.Cut(group, "/")
+	if p.Rules == nil || p.Rules.byName[name] == nil {
+		return s.Limits
+	}
+	c := p.Rules.byName[name]
+	s.Kubernetes = c.Kubernetes != nil
+	s.apply(c.Settings, SourceRule)
+
+	// Depth, not the last segment alone, tells a namespace's events from a
+	// namespace that is called "events".
+	owner := group
+	if c.splitsEvents() && strings.Count(group, "/") == c.captures+2 {
+		owner = strings.TrimSuffix(group, "/"+events)
+	}
+	namespace := ""
+	if s.Kubernetes && c.Kubernetes.Per == PerNamespace && owner != name {
+		namespace = path.Base(owner)
+	}
+	named := p.stackOverrides(&s, c, owner)
+	if owner != group {
+		s.takeShare(c.Kubernetes.EventsShare)
+		named = p.stackOverrides(&s, c, group) || named
+	}
+	if p.AllWarn || !named && SystemNamespace([]byte(namespace)) {
+		s.Mode = Warn
+	}
+	return s.resolve()
+}
+
+// stackOverrides applies the layers above the rule that are addressed to
+// group. It reports whether an override spelled out the group's namespace.
+func (p Policy) stackOverrides(s *stack, c *compiled, group string) (named bool) {
+	if _, rest, ok := strings.Cut(group, "/"); ok {
+		if o := c.override(rest); o != nil {
+			s.apply(o.Settings, SourceOverride)
+			if segments := strings.Split(o.Match, "/"); c.captures < len(segments) {
+				named = !isGlob(segments[c.captures])
+			}
+		}
+	}
+	if quota, ok := p.Quotas[group]; ok {
+		if quota.MaxBytes != NoLimit {
+			s.MaxBytes, s.Source = quota.MaxBytes, higher(s.Source, SourceResourceQuota)
+		}
+		if quota.MaxKeys != NoLimit {
+			s.MaxKeys, s.Source = quota.MaxKeys, higher(s.Source, SourceResourceQuota)
+		}
+	}
+	if stored, ok := p.Stored[group]; ok {
+		s.apply(stored, SourceStored)
+		named = true
+	}
+	return named
+}
+
+// override returns the first override that matches rest, or nil.
+func (c *compiled) override(rest string) *Override {
+	first, exact := c.exact[rest]
+	for _, i := range c.globs {
+		if exact && i > first {
+			break
+		}
+		// Compile has checked the syntax.
+		if ok, _ := path.Match(c.Overrides[i].Match, rest); ok {
+			return &c.Overrides[i]
+		}
+	}
+	if exact {
+		return &c.Overrides[first]
+	}
+	return nil
+}
+
+// stack is Limits while layers are still being applied.
+type stack struct {
+	Limits
+	reserve int64 // NoLimit until a layer sets it
+}
+
+func (s *stack) apply(layer Settings, source string) {
+	set(&s.Mode, layer.Mode)
+	set(&s.MaxBytes, layer.MaxBytes)
+	set(&s.MaxKeys, layer.MaxKeys)
+	set(&s.reserve, layer.Reserve)
+	set(&s.Rate, layer.Rate)
+	set(&s.WarnAt, layer.WarnAt)
+	s.Source = higher(s.Source, source)
+}
+
+func set[T Mode | int64 | Rate | float64](field, value *T) {
+	if value != nil {
+		*field = *value
+	}
+}
+
+func higher(a, b string) string {
+	for _, source := range [...]string{SourceStored, SourceResourceQuota, SourceOverride} {
+		if a == source || b == source {
+			return source
+		}
+	}
+	return SourceRule
+}
+
+// takeShare turns a namespace's limits into those of its events.
+func (s *stack) takeShare(share float64) {
+	if share <= 0 {
+		share = defaultEventsShare
+	}
+	// In integers, so that 10% of 1000 is 100 and the largest size stays exact.
+	const million = 1_000_000
+	parts := uint64(math.Round(min(share, 1) * million))
+	for _, limit := range [...]*int64{&s.MaxBytes, &s.MaxKeys, &s.Rate.Bytes, &s.reserve} {
+		if *limit > 0 {
+			high, low := bits.Mul64(uint64(*limit), parts)
+			scaled, _ := bits.Div64(high, low, million)
+			*limit = max(int64(scaled), 1) // 0 would mean no room, or no reserve
+		}
+	}
+}
+
+func (s *stack) resolve() Limits {
+	limits := s.Limits
+	switch {
+	case !s.Kubernetes:
+	case s.reserve == 0:
+		limits.ReserveOff = true
+	case s.MaxBytes == NoLimit:
+	case s.reserve > 0:
+		limits.Reserve = s.reserve
+	default:
+		limits.Reserve = max(s.MaxBytes/10, leastDefaultReserve)
+	}
+	return limits
+}

@@ -1,0 +1,110 @@
+package keyspace
+
+import (
+	"slices"
+	"time"
+)
+
+// NoLimit stands in for a limit that is not set. A limit of 0 is no room.
+const NoLimit int64 = -1
+
+// Mode says what happens at a limit.
+type Mode uint8
+
+// The modes.
+const (
+	Warn Mode = iota // count and log what Hard would refuse
+	Hard             // refuse
+)
+
+func (m Mode) String() string {
+	if m == Hard {
+		return "hard"
+	}
+	return "warn"
+}
+
+// Rate is a budget of bytes written in each period. Per == 0 is no limit.
+type Rate struct {
+	Bytes int64
+	Per   time.Duration
+}
+
+func (r Rate) String() string {
+	switch r.Per {
+	case 0:
+		return "none"
+	case time.Second:
+		return FormatSize(r.Bytes) + "/s"
+	case time.Minute:
+		return FormatSize(r.Bytes) + "/min"
+	case time.Hour:
+		return FormatSize(r.Bytes) + "/h"
+	}
+	return FormatSize(r.Bytes) + "/" + r.Per.String()
+}
+
+// Settings is one layer of limits. A nil field inherits from the layer below.
+type Settings struct {
+	Mode                       *Mode
+	MaxBytes, MaxKeys, Reserve *int64
+	Rate                       *Rate
+	WarnAt                     *float64 // a fraction of the limit
+}
+
+// Override changes the settings of the groups whose name, after the rule's
+// name and its slash, matches a glob in the syntax of path.Match.
+type Override struct {
+	Match string
+	Settings
+}
+
+// Range is the keys from Start up to, but without, End. As in etcd, an End of
+// "\x00" is the end of the keyspace.
+type Range struct{ Start, End string }
+
+func (r Range) open() bool { return r.End == "\x00" }
+
+// Per is what a Kubernetes rule makes a group of.
+type Per uint8
+
+// The units of a Kubernetes rule.
+const (
+	PerNamespace Per = iota
+	PerResource
+	PerCluster
+)
+
+// Kubernetes selects keys by kube-apiserver's layout.
+type Kubernetes struct {
+	Prefixes                   []string // patterns for --etcd-prefix; none means "/registry"
+	Per                        Per
+	Resources, ExceptResources []string // as the key spells them
+	SharedEvents               bool     // count events with the rest of their namespace
+	EventsShare                float64  // of the namespace's limits; 0 means a quarter
+}
+
+// Rule selects keys, by Prefixes and Ranges or by Kubernetes, and gives limits.
+type Rule struct {
+	Name       string
+	Prefixes   []string // patterns
+	Ranges     []Range
+	Except     []string // patterns left out
+	Kubernetes *Kubernetes
+	Settings
+	Overrides []Override // the first match wins
+}
+
+// sameGroups reports whether both rules put every key in the same groups.
+func (r *Rule) sameGroups(o *Rule) bool {
+	if r.Name != o.Name || !slices.Equal(r.Prefixes, o.Prefixes) ||
+		!slices.Equal(r.Ranges, o.Ranges) || !slices.Equal(r.Except, o.Except) {
+		return false
+	}
+	a, b := r.Kubernetes, o.Kubernetes
+	if a == nil || b == nil {
+		return a == b
+	}
+	return slices.Equal(a.Prefixes, b.Prefixes) && a.Per == b.Per && a.SharedEvents == b.SharedEvents &&
+		slices.Equal(a.Resources, b.Resources) && slices.Equal(a.ExceptResources, b.ExceptResources)
+}

@@ -1,0 +1,101 @@
+package keyspace
+
+import (
+	"bytes"
+	"slices"
+)
+
+// selector is what a pattern means once a key has matched it.
+type selector struct {
+	rule     *compiled
+	except   bool
+	captures []int // the key's segments that name the group, in the name's order
+}
+
+// node is a radix trie of every rule's patterns. A key is walked once however
+// many rules there are, forking only where a literal and a wildcard both fit.
+type node struct {
+	label     string // what the edge into this node consumes; "" after a wildcard
+	firsts    []byte // firsts[i] == children[i].label[0]
+	children  []*node
+	wildcard  *node
+	selectors []*selector // of the patterns that end here
+}
+
+func (n *node) insert(p pattern, s *selector) {
+	literal := ""
+	for i, segment := range p.segments {
+		if i > 0 {
+			literal += "/"
+		}
+		if segment != wildcard {
+			literal += segment
+			continue
+		}
+		n, literal = n.descend(literal), ""
+		if n.wildcard == nil {
+			n.wildcard = &node{}
+		}
+		n = n.wildcard
+	}
+	n = n.descend(literal)
+	n.selectors = append(n.selectors, s)
+}
+
+// descend returns the node that literal leads to, making it if need be.
+func (n *node) descend(literal string) *node {
+	for literal != "" {
+		i := slices.Index(n.firsts, literal[0])
+		if i < 0 {
+			leaf := &node{label: literal}
+			n.firsts, n.children = append(n.firsts, literal[0]), append(n.children, leaf)
+			return leaf
+		}
+		child, common := n.children[i], 1
+		for common < min(len(literal), len(child.label)) && literal[common] == child.label[common] {
+			common++
+		}
+		if common < len(child.label) {
+			n.children[i] = &node{label: literal[:common], firsts: []byte{child.label[common]}, children: []*node{child}}
+			child.label = child.label[common:]
+		}
+		n, literal = n.children[i], literal[common:]
+	}
+	return n
+}
+
+// walk adds to buf every pattern at or below n that key[at:] completes.
+func (n *node) walk(key []byte, at int, buf *Matches) {
+	for {
+		for _, s := range n.selectors {
+			buf.hit(s, at)
+		}
+		if at == len(key) {
+			return
+		}
+		if n.wildcard != nil && key[at] != '/' {
+			n.wildcard.walk(key, segmentEnd(key, at), buf)
+		}
+		i := 0
+		for i < len(n.firsts) && n.firsts[i] != key[at] {
+			i++
+		}
+		if i == len(n.firsts) {
+			return
+		}
+		n = n.children[i]
+		end := at + len(n.label)
+		if len(n.label) > 1 && (end > len(key) || string(key[at:end]) != n.label) {
+			return
+		}
+		at = end
+	}
+}
+
+// segmentEnd is the index of the first slash in key from at on, or len(key).
+func segmentEnd(key []byte, at int) int {
+	if i := bytes.IndexByte(key[at:], '/'); i >= 0 {
+		return at + i
+	}
+	return len(key)
+}
