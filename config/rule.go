@@ -1,0 +1,57 @@
+package config
+
+// Rule is one entry under "quotas". It selects keys by Prefixes and Ranges, or
+// by Kubernetes.
+type Rule struct {
+	Name string `json:"name" yaml:"name"`
+	// Prefixes may use * and {name} for a whole segment. Each value of {name} gets its own group.
+	Prefixes []string `json:"prefixes,omitempty" yaml:"prefixes,omitempty,flow"`
+	Ranges   []Range  `json:"ranges,omitempty" yaml:"ranges,omitempty,flow"`
+	// Except lists prefixes that are left out.
+	Except     []string    `json:"except,omitempty" yaml:"except,omitempty,flow"`
+	Kubernetes *Kubernetes `json:"kubernetes,omitempty" yaml:"kubernetes,omitempty"`
+	Settings   `yaml:",inline"`
+	// Overrides are tried in order, and the first match wins.
+	Overrides []Override `json:"overrides,omitempty" yaml:"overrides,omitempty"`
+}
+
+// Range is the keys from Start up to, but without, End.
+type Range struct {
+	Start string `json:"start" yaml:"start"`
+	End   string `json:"end" yaml:"end"`
+}
+
+// Kubernetes selects keys by kube-apiserver's layout.
+type Kubernetes struct {
+	// Prefix lists values of --etcd-prefix, which may use * and {name}. Empty means /registry.
+	Prefix []string `json:"prefix,omitempty" yaml:"prefix,omitempty,flow"`
+	// Per is "namespace", "resource" or "cluster". Empty means "namespace".
+	Per string `json:"per,omitempty" yaml:"per,omitempty"`
+	// Resources and ExceptResources are spelled as in keys. No Resources means all.
+	Resources       []string `json:"resources,omitempty" yaml:"resources,omitempty,flow"`
+	ExceptResources []string `json:"except_resources,omitempty" yaml:"except_resources,omitempty,flow"`
+	// Events is "shared", or the percentage of a namespace's limits that its
+	// events get on top. Empty means "25%".
+	Events string `json:"events,omitempty" yaml:"events,omitempty"`
+}
+
+// Settings are the limits of a rule or an override. In an override, an empty
+// field inherits. In a rule it means warn mode, no limit, a warning at 80% and
+// the default reserve.
+type Settings struct {
+	// Mode is "warn" or "hard".
+	Mode         string   `json:"mode,omitempty" yaml:"mode,omitempty"`
+	MaxBytes     *Size    `json:"max_bytes,omitempty" yaml:"max_bytes,omitempty"`
+	MaxKeys      *int64   `json:"max_keys,omitempty" yaml:"max_keys,omitempty"`
+	MaxWriteRate *Rate    `json:"max_write_rate,omitempty" yaml:"max_write_rate,omitempty"`
+	WarnAt       *Percent `json:"warn_at,omitempty" yaml:"warn_at,omitempty"`
+	// Reserve is for Kubernetes rules only. 0 turns it off.
+	Reserve *Size `json:"reserve,omitempty" yaml:"reserve,omitempty"`
+}
+
+// Override changes the settings of some of a rule's groups.
+type Override struct {
+	// Match is a glob on what follows the rule's name and its slash.
+	Match    string `json:"match" yaml:"match"`
+	Settings `yaml:",inline"`
+}
