@@ -1,0 +1,222 @@
+package upstream
+
+import (
+	"context"
+	"io"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+)
+
+const (
+	// gRPC does not tell a connection's stream limit; it just makes new streams
+	// wait. One that waits for fullAfter tries another connection.
+	fullAfter       = 250 * time.Millisecond
+	maxLastingConns = 256
+
+	idleTimeout = time.Minute
+)
+
+// lasting reports whether a call of the method may stay open for hours.
+func lasting(method string) bool {
+	switch method {
+	case "/etcdserverpb.Watch/Watch", "/etcdserverpb.Lease/LeaseKeepAlive",
+		"/v3electionpb.Election/Observe", "/grpc.health.v1.Health/Watch":
+		return true
+	}
+	return blocking(method)
+}
+
+// blocking reports whether the method writes a key and then waits for its turn.
+func blocking(method string) bool {
+	return method == "/v3lockpb.Lock/Lock" || method == "/v3electionpb.Election/Campaign"
+}
+
+// link is one identity's connections to one member. Lasting calls have
+// connections of their own, so that they cannot use up the streams that etcd
+// allows (--max-concurrent-streams) and leave none for reads and writes.
+type link struct {
+	id     *identity
+	member *member
+	calls  *grpc.ClientConn
+	cut    atomic.Bool // we have begun to close it
+
+	mu      sync.Mutex
+	lasting []*lastingConn
+}
+
+type lastingConn struct {
+	*grpc.ClientConn
+	open     int // streams open or opening; under link.mu
+	capacity int // how many were open when it was found full, or 0; under link.mu
+}
+
+func newLink(id *identity, m *member) (*link, error) {
+	calls, err := id.dial(m, callWindow, id.idle)
+	if err != nil {
+		return nil, err
+	}
+	return &link{id: id, member: m, calls: calls}, nil
+}
+
+func (l *link) invoke(ctx context.Context, method string, request, reply any, opts []grpc.CallOption) error {
+	if lasting(method) {
+		stream, err := l.newStream(ctx, &grpc.StreamDesc{}, method, opts)
+		if err != nil {
+			return err
+		}
+		if err := stream.SendMsg(request); err != nil && err != io.EOF {
+			return err
+		}
+		return stream.RecvMsg(reply)
+	}
+	// gRPC fills in the peer only if the call got a stream on a connection.
+	var reached peer.Peer
+	err := l.calls.Invoke(ctx, method, request, reply, append(slices.Clip(opts), grpc.Peer(&reached))...)
+	switch {
+	case err == nil:
+		return nil
+	case reached.Addr == nil:
+		return l.notStarted(ctx, err)
+	}
+	return l.explain(ctx, err)
+}
+
+func (l *link) newStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts []grpc.CallOption) (grpc.ClientStream, error) {
+	var inner grpc.ClientStream
+	var err error
+	if lasting(method) {
+		inner, err = l.newLastingStream(ctx, desc, method, opts)
+	} else {
+		inner, err = l.calls.NewStream(ctx, desc, method, opts...)
+	}
+	if err != nil {
+		return nil, l.notStarted(ctx, err)
+	}
+	return &linkStream{ClientStream: inner, link: l, ctx: ctx}, nil
+}
+
+func (l *link) newLastingStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts []grpc.CallOption) (grpc.ClientStream, error) {
+	for {
+		conn, err := l.acquire()
+		if err != nil {
+			return nil, err
+		}
+		attempt, cancel := context.WithCancel(ctx)
+		release := sync.OnceFunc(func() {
+			cancel()
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			conn.open--
+		})
+		// Only a wait on a working connection means that it is full. On any
+		// other the attempt runs its course, and fails with the real cause.
+		if conn.GetState() != connectivity.Ready {
+			awaitConnected(ctx, conn.ClientConn)
+		}
+		timer := time.AfterFunc(fullAfter, func() {
+			if conn.GetState() == connectivity.Ready {
+				cancel()
+			}
+		})
+		stream, err := conn.NewStream(attempt, desc, method, append(slices.Clip(opts), grpc.OnFinish(func(error) { release() }))...)
+		late := !timer.Stop()
+		if err == nil && !late {
+			return stream, nil
+		}
+		full := attempt.Err() != nil && status.Code(err) == codes.Canceled
+		release()
+		if ctx.Err() != nil {
+			return nil, status.FromContextError(ctx.Err()).Err()
+		}
+		if err != nil && (!late || !full || l.cut.Load()) {
+			return nil, err
+		}
+		// No message has been sent, so the stream may start again.
+		l.mu.Lock()
+		conn.capacity = max(conn.open, 1)
+		l.mu.Unlock()
+	}
+}
+
+// awaitConnected returns once an attempt to connect has succeeded or failed.
+func awaitConnected(ctx context.Context, conn *grpc.ClientConn) {
+	conn.Connect()
+	if conn.GetState() == connectivity.Idle {
+		conn.WaitForStateChange(ctx, connectivity.Idle)
+	}
+	conn.WaitForStateChange(ctx, connectivity.Connecting)
+}
+
+// acquire counts one more stream on the first connection that has room.
+func (l *link) acquire() (*lastingConn, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.cut.Load() {
+		return nil, errCut
+	}
+	for _, conn := range l.lasting {
+		if conn.capacity == 0 || conn.open < conn.capacity {
+			conn.open++
+			return conn, nil
+		}
+	}
+	if len(l.lasting) == maxLastingConns {
+		return nil, status.Errorf(codes.Unavailable, "%d connections are full of streams; raise etcd's --max-concurrent-streams", maxLastingConns)
+	}
+	dialed, err := l.id.dial(l.member, streamWindow, idleTimeout)
+	if err != nil {
+		return nil, err
+	}
+	conn := &lastingConn{ClientConn: dialed, open: 1}
+	l.lasting = append(l.lasting, conn)
+	return conn, nil
+}
+
+func (l *link) closeLasting() {
+	l.cut.Store(true)
+	l.mu.Lock()
+	conns := l.lasting
+	l.lasting = nil
+	l.mu.Unlock()
+	for _, conn := range conns {
+		_ = conn.Close()
+	}
+}
+
+func (l *link) close() {
+	l.closeLasting()
+	_ = l.calls.Close()
+}
+
+func (l *link) notStarted(ctx context.Context, err error) error {
+	if l.cut.Load() && ctx.Err() == nil {
+		return unsent(errCut)
+	}
+	return unreachable(err)
+}
+
+// explain replaces the Canceled that comes of closing the link.
+func (l *link) explain(ctx context.Context, err error) error {
+	if err != nil && l.cut.Load() && ctx.Err() == nil && status.Code(err) == codes.Canceled {
+		return errCut
+	}
+	return err
+}
+
+// linkStream ends with Unavailable when its link is closed.
+type linkStream struct {
+	grpc.ClientStream
+	link *link
+	ctx  context.Context // the caller's; the stream's own also ends when it does
+}
+
+func (s *linkStream) SendMsg(m any) error { return s.link.explain(s.ctx, s.ClientStream.SendMsg(m)) }
+func (s *linkStream) RecvMsg(m any) error { return s.link.explain(s.ctx, s.ClientStream.RecvMsg(m)) }
