@@ -1,0 +1,203 @@
+package enforce
+
+import (
+	"bytes"
+	"cmp"
+	"maps"
+	"slices"
+	"sort"
+
+	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+)
+
+// State is how full a group is.
+type State string
+
+// The states, from warn_at and from a limit on.
+const (
+	OK       State = "ok"
+	Warning  State = "warning"
+	Exceeded State = "exceeded"
+)
+
+func stateOf(used usage, l keyspace.Limits) State {
+	state := OK
+	for _, pair := range [2][2]int64{{used.Bytes, l.MaxBytes}, {used.Keys, l.MaxKeys}} {
+		switch used, limit := pair[0], pair[1]; {
+		case limit == keyspace.NoLimit:
+		case used >= limit:
+			return Exceeded
+		case float64(used)/float64(limit) >= l.WarnAt:
+			state = Warning
+		}
+	}
+	return state
+}
+
+// Report is every group at one revision.
+type Report struct {
+	Revision         int64
+	Groups           []GroupReport // by name
+	Total, Ungrouped accounting.Usage
+}
+
+// GroupReport is one group's usage, limits and counters.
+type GroupReport struct {
+	Name string
+	accounting.Usage
+	Limits      keyspace.Limits
+	State       State
+	ReserveUsed int64 // bytes above the floor
+
+	WrittenBytes, Warned, Rejected uint64
+	Absent                         bool // holds no key; listed only for its counters
+}
+
+// Resource is one Kubernetes resource type's part of a group.
+type Resource = accounting.Resource
+
+// KeySize is a key and its size.
+type KeySize struct {
+	Key  []byte
+	Size int64
+}
+
+// Health is whether the ledger can be believed, and what waits on it.
+type Health struct {
+	Built       bool // it has caught up at least once
+	Stale       bool
+	EtcdAnswers bool
+	Cause       error // of being stale
+	Revision    int64
+
+	Reservations, Waiting       int
+	StaleAllowed, StaleRejected uint64 // writes
+}
+
+// Health returns the ledger's present condition.
+func (e *Enforcer) Health() Health {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return Health{
+		Built: e.built, Stale: e.stale(), EtcdAnswers: e.etcdAnswers, Cause: e.cause, Revision: e.ledger.Revision(),
+		Reservations: e.reserved, Waiting: e.waiting, StaleAllowed: e.staleAllowed, StaleRejected: e.staleRejected,
+	}
+}
+
+// Summarize reports on a ledger that no Enforcer keeps.
+func Summarize(l *accounting.Ledger, p keyspace.Policy) Report {
+	r := Report{Revision: l.Revision()}
+	r.Total, r.Ungrouped = l.Totals()
+	for name, used := range l.Groups() {
+		r.Groups = append(r.Groups, GroupReport{Name: name, Usage: used})
+	}
+	r.finish(p, nil)
+	return r
+}
+
+// Usage reports on every group.
+func (e *Enforcer) Usage() Report {
+	e.mu.Lock()
+	size := max(e.ledger.GroupCount(), len(e.accounts))
+	e.mu.Unlock()
+	// Allocating can mean helping the collector, which must not stall writes.
+	r := Report{Groups: make([]GroupReport, 0, size+size/8)}
+
+	e.mu.Lock()
+	r.Revision = e.ledger.Revision()
+	r.Total, r.Ungrouped = e.ledger.Totals()
+	present := 0
+	for name, used := range e.ledger.Groups() {
+		a := e.accounts[name]
+		if r.Groups = append(r.Groups, a.report(name, used, true)); a != nil {
+			present++
+		}
+	}
+	if present < len(e.accounts) {
+		for name, a := range e.accounts {
+			if a.warned+a.rejected > 0 {
+				if _, exists := e.ledger.Group(name); !exists {
+					r.Groups = append(r.Groups, a.report(name, usage{}, false))
+				}
+			}
+		}
+	}
+	policy, floors := e.policy, maps.Clone(e.floors)
+	e.mu.Unlock()
+
+	r.finish(policy, floors)
+	return r
+}
+
+func (r *Report) finish(p keyspace.Policy, floors map[string]accounting.Floor) {
+	for i := range r.Groups {
+		r.Groups[i].finish(p, floors)
+	}
+	slices.SortFunc(r.Groups, func(a, b GroupReport) int { return cmp.Compare(a.Name, b.Name) })
+}
+
+func (a *account) report(name string, used usage, exists bool) GroupReport {
+	g := GroupReport{Name: name, Usage: used, Absent: !exists}
+	if a != nil {
+		g.WrittenBytes, g.Warned, g.Rejected = a.written, a.warned, a.rejected
+	}
+	return g
+}
+
+func (g *GroupReport) finish(p keyspace.Policy, floors map[string]accounting.Floor) {
+	g.Limits = p.Limits(g.Name)
+	g.State = stateOf(g.Usage, g.Limits)
+	if floor, ok := floors[g.Name]; ok && hasFloor(g.Limits) && above(g.Bytes, g.Limits.MaxBytes) {
+		g.ReserveUsed = max(0, g.Bytes-floorUnder(floor, g.Limits, g.Usage, false).Level.Bytes)
+	}
+}
+
+func (e *Enforcer) report(name string) GroupReport {
+	used, exists := e.ledger.Group(name)
+	g := e.accounts[name].report(name, used, exists)
+	g.finish(e.policy, e.floors)
+	return g
+}
+
+// Group reports on one group, and says whether it exists.
+func (e *Enforcer) Group(name string) (GroupReport, []Resource, bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	g := e.report(name)
+	return g, e.ledger.Resources(name), !g.Absent
+}
+
+// Explain returns what the ledger knows of key, and the groups it is or would be in.
+func (e *Enforcer) Explain(key []byte) (entry accounting.Entry, exists bool, groups []GroupReport) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	entry, exists = e.ledger.Index().Get(key)
+	for _, m := range e.policy.Rules.Match(key, &e.matches) {
+		groups = append(groups, e.report(string(m.Group)))
+	}
+	return entry, exists, groups
+}
+
+// Largest returns up to n of the group's largest keys; the group "" is all keys.
+// It walks a clone of the whole ledger.
+func (e *Enforcer) Largest(group string, n int) []KeySize {
+	if n <= 0 {
+		return nil
+	}
+	index, _ := e.cloneIndex()
+	rules := e.Policy().Rules
+	inGroup := func(m keyspace.Match) bool { return string(m.Group) == group }
+	var largest []KeySize
+	var buf keyspace.Matches
+	for key, entry := range index.Range(nil, nil) {
+		if len(largest) == n && entry.Size <= largest[n-1].Size {
+			continue
+		}
+		if group == "" || slices.ContainsFunc(rules.Match(key, &buf), inGroup) {
+			at := sort.Search(len(largest), func(i int) bool { return largest[i].Size < entry.Size })
+			largest = slices.Insert(largest[:min(len(largest), n-1)], at, KeySize{bytes.Clone(key), entry.Size})
+		}
+	}
+	return largest
+}
