@@ -8,10 +8,13 @@
 // Every type here marshals to YAML and JSON that Parse reads back.
 package config
 
-import "time"
+import (
+	"encoding/json"
+	"time"
+)
 
-// Version is the newest version of the file's format that this build reads.
-const Version = 1
+// version is the newest version of the file's format that this build reads.
+const version = 1
 
 // Config is the whole configuration. Start from Default, Load or Parse.
 type Config struct {
@@ -132,4 +135,14 @@ func Default() *Config {
 		Log:             Log{Level: "info", Format: "json"},
 		Etcd:            Etcd{Endpoints: []string{"http://127.0.0.1:2379"}},
 	}
+}
+
+// MarshalJSON writes durations as the file does, not as nanoseconds.
+func (c Config) MarshalJSON() ([]byte, error) {
+	type plain Config
+	return json.Marshal(struct {
+		plain
+		AuditInterval   string `json:"audit_interval"`
+		ShutdownTimeout string `json:"shutdown_timeout"`
+	}{plain(c), c.AuditInterval.String(), c.ShutdownTimeout.String()})
 }
