@@ -1,0 +1,121 @@
+// Package admin serves the admin listener: the JSON API, health checks, metrics
+// and the usage page. Nothing here changes the proxy or etcd.
+package admin
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/http/pprof"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+
+	"github.com/quotaproxy/quotaproxy/internal/enforce"
+)
+
+// maxScrapes bounds the memory that concurrent requests for /metrics can take.
+const maxScrapes = 8
+
+// Options configure a Handler. Enforcer and Registry are required.
+type Options struct {
+	Enforcer *enforce.Enforcer
+	// Registry is served at /metrics, and gains the group and ledger metrics.
+	Registry *prometheus.Registry
+	// Etcd is asked for its database size and quota. Nil leaves them out.
+	Etcd grpc.ClientConnInterface
+	// Draining makes /readyz fail. Nil means never.
+	Draining func() bool
+	// MaxGroupSeries is the most groups that have series of their own. With 0, none has.
+	MaxGroupSeries int
+	Pprof          bool
+	Log            *zap.Logger // nil discards
+}
+
+// Handler answers the admin listener's requests.
+type Handler struct {
+	enforcer *enforce.Enforcer
+	draining func() bool
+	database *database
+	growth   growth
+	walks    *walks
+	mux      *http.ServeMux
+}
+
+// New returns a Handler. Until Run is called it reports no growth.
+func New(o Options) (*Handler, error) {
+	if o.Log == nil {
+		o.Log = zap.NewNop()
+	}
+	h := &Handler{
+		enforcer: o.Enforcer,
+		draining: o.Draining,
+		database: &database{conn: o.Etcd, log: o.Log},
+		walks:    newWalks(),
+		mux:      http.NewServeMux(),
+	}
+	if err := o.Registry.Register(&collector{enforcer: o.Enforcer, database: h.database, maxGroups: o.MaxGroupSeries}); err != nil {
+		return nil, fmt.Errorf("register the group metrics: %w", err)
+	}
+
+	h.mux.Handle("GET /api/v1/usage", route(h.usage, "consistent", "group"))
+	h.mux.Handle("GET /api/v1/top", route(h.top, "consistent", "group", "limit"))
+	h.mux.Handle("GET /api/v1/explain", route(h.explain, "consistent", "key"))
+	h.mux.Handle("GET /api/v1/rules", route(h.rules))
+	h.mux.HandleFunc("GET /api/", noRoute)
+	h.mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	h.mux.HandleFunc("GET /readyz", h.readyz)
+	h.mux.Handle("GET /metrics", promhttp.HandlerFor(o.Registry, promhttp.HandlerOpts{
+		ErrorLog:            zap.NewStdLog(o.Log),
+		ErrorHandling:       promhttp.ContinueOnError,
+		MaxRequestsInFlight: maxScrapes,
+	}))
+	servePage(h.mux)
+	if o.Pprof {
+		h.mux.HandleFunc("GET /debug/pprof/", pprof.Index)
+		h.mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+		h.mux.HandleFunc("GET /debug/pprof/symbol", pprof.Symbol)
+		h.mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
+	}
+	return h, nil
+}
+
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Cache-Control", "no-store")
+	h.mux.ServeHTTP(w, r)
+}
+
+// Run samples the groups' usage and etcd's database size until ctx ends.
+func (h *Handler) Run(ctx context.Context) {
+	var wg sync.WaitGroup
+	wg.Go(func() { h.database.run(ctx) })
+	h.growth.run(ctx, h.enforcer)
+	wg.Wait()
+}
+
+// readyz does not fail on a stale ledger: that is when_stale's decision, and
+// taking every replica out of service would make the proxy the outage.
+func (h *Handler) readyz(w http.ResponseWriter, _ *http.Request) {
+	health := h.enforcer.Health()
+	switch {
+	case h.draining != nil && h.draining():
+		http.Error(w, "not ready: shutting down", http.StatusServiceUnavailable)
+	case !health.Built:
+		http.Error(w, withCause("not ready: the ledger has not caught up with etcd yet", health.Cause), http.StatusServiceUnavailable)
+	case !health.EtcdAnswers:
+		http.Error(w, withCause("not ready: etcd does not answer", health.Cause), http.StatusServiceUnavailable)
+	default:
+		fmt.Fprintln(w, "ok")
+	}
+}
+
+func withCause(text string, cause error) string {
+	if cause == nil {
+		return text
+	}
+	return text + ": " + cause.Error()
+}

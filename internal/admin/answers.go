@@ -1,0 +1,120 @@
+package admin
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/quotaproxy/quotaproxy/internal/admin/api"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+)
+
+const defaultTop = 10
+
+// awaitLedger makes sure there are figures to give, current ones if the request asks for that.
+func (h *Handler) awaitLedger(ctx context.Context, query url.Values) (consistent bool, _ *failure) {
+	if query.Has("consistent") {
+		var err error
+		if consistent, err = strconv.ParseBool(query.Get("consistent")); err != nil {
+			return false, fail(http.StatusBadRequest, "consistent is %q: want true or false", query.Get("consistent"))
+		}
+	}
+	if consistent {
+		if err := h.enforcer.CatchUp(ctx); err != nil {
+			return false, fail(http.StatusServiceUnavailable, "%s", strings.ReplaceAll(err.Error(), "\n", "; "))
+		}
+	}
+	// Zeros from a ledger that has read nothing would pass for an empty etcd.
+	if health := h.enforcer.Health(); health.Revision == 0 {
+		return false, fail(http.StatusServiceUnavailable, "%s", withCause("the ledger is not built yet", health.Cause))
+	}
+	return consistent, nil
+}
+
+func (h *Handler) usage(ctx context.Context, query url.Values) (api.Usage, *failure) {
+	consistent, failed := h.awaitLedger(ctx, query)
+	if failed != nil {
+		return api.Usage{}, failed
+	}
+	if consistent {
+		h.database.refresh(ctx)
+	}
+	usage := api.NewUsage(h.enforcer.Usage(), h.enforcer.Policy())
+	usage.Stale = h.enforcer.Health().Stale
+	usage.Database = h.database.last.Load()
+	if name := query.Get("group"); name != "" {
+		usage.Groups = slices.DeleteFunc(usage.Groups, func(g api.Group) bool {
+			return g.Name != name && !strings.HasPrefix(g.Name, name+"/")
+		})
+		if len(usage.Groups) == 0 {
+			return api.Usage{}, noGroup(name)
+		}
+		if first := &usage.Groups[0]; first.Name == name {
+			_, resources, _ := h.enforcer.Group(name)
+			for _, r := range resources {
+				first.Resources = append(first.Resources, api.Part{Name: keyspace.Escape([]byte(r.Name)), Amount: api.Amount(r.Usage)})
+			}
+		}
+	}
+	usage.GrowthSeconds = h.growth.annotate(time.Now(), usage.Groups)
+	return usage, nil
+}
+
+func noGroup(name string) *failure {
+	return fail(http.StatusNotFound, "no group %q: a name looks like RULE or RULE/VALUE, and a group of the second kind exists while it holds a key", name)
+}
+
+func (h *Handler) top(ctx context.Context, query url.Values) (api.Top, *failure) {
+	group, limit := query.Get("group"), defaultTop
+	if query.Has("limit") {
+		var err error
+		if limit, err = strconv.Atoi(query.Get("limit")); err != nil || limit < 1 || limit > api.MaxTop {
+			return api.Top{}, fail(http.StatusBadRequest, "limit is %q: want a number from 1 to %d", query.Get("limit"), api.MaxTop)
+		}
+	}
+	if _, failed := h.awaitLedger(ctx, query); failed != nil {
+		return api.Top{}, failed
+	}
+	if group != "" {
+		if _, _, ok := h.enforcer.Group(group); !ok {
+			return api.Top{}, noGroup(group)
+		}
+	}
+	top := api.Top{Largest: []api.KeySize{}, Hottest: []api.KeyWrites{}}
+	failed := h.walks.do(ctx, func() {
+		for _, k := range h.enforcer.Largest(group, limit) {
+			top.Largest = append(top.Largest, api.KeySize{Key: keyspace.Escape(k.Key), Bytes: k.Size})
+		}
+		for _, k := range h.enforcer.Hottest(group, limit) {
+			top.Hottest = append(top.Hottest, api.KeyWrites{Key: keyspace.Escape(k.Key), Writes: k.Writes, WrittenBytes: k.Bytes})
+		}
+	})
+	return top, failed
+}
+
+func (h *Handler) explain(ctx context.Context, query url.Values) (api.Explanation, *failure) {
+	key := []byte(query.Get("key"))
+	if len(key) == 0 {
+		return api.Explanation{}, fail(http.StatusBadRequest, "parameter key is required")
+	}
+	if _, failed := h.awaitLedger(ctx, query); failed != nil {
+		return api.Explanation{}, failed
+	}
+	entry, exists, groups := h.enforcer.Explain(key)
+	answer := api.Explanation{Key: keyspace.Escape(key), Groups: make([]api.Group, len(groups))}
+	if exists {
+		answer.Stored = &api.Stored{Bytes: entry.Size, ModRevision: entry.ModRevision, Terminating: entry.Terminating}
+	}
+	for i, g := range groups {
+		answer.Groups[i] = api.NewGroup(g)
+	}
+	return answer, nil
+}
+
+func (h *Handler) rules(context.Context, url.Values) (api.Rules, *failure) {
+	return api.NewRules(h.enforcer.Policy()), nil
+}

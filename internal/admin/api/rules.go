@@ -1,0 +1,168 @@
+package api
+
+import (
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+)
+
+// Rules is the answer of /api/v1/rules: the rules in force, stored ones
+// included, and what changes their limits.
+type Rules struct {
+	AllWarn         bool       `json:"all_warn"`
+	Rules           []Rule     `json:"rules"`
+	StoredOverrides []Override `json:"stored_overrides"`
+	ResourceQuotas  []Override `json:"resource_quotas"`
+}
+
+// Rule has the field names of the configuration file.
+type Rule struct {
+	Name       string      `json:"name"`
+	Prefixes   []string    `json:"prefixes,omitempty"`
+	Ranges     []Range     `json:"ranges,omitempty"`
+	Except     []string    `json:"except,omitempty"`
+	Kubernetes *Kubernetes `json:"kubernetes,omitempty"`
+	Settings
+	Overrides []Override `json:"overrides,omitempty"`
+}
+
+// Range is the keys from Start up to, not including, End.
+type Range struct {
+	Start string `json:"start"`
+	End   string `json:"end"`
+}
+
+// Kubernetes selects keys by the layout of kube-apiserver.
+type Kubernetes struct {
+	Prefixes        []string `json:"prefix,omitempty"`
+	Per             string   `json:"per"`
+	Resources       []string `json:"resources,omitempty"`
+	ExceptResources []string `json:"except_resources,omitempty"`
+	SharedEvents    bool     `json:"shared_events,omitempty"`
+	EventsShare     float64  `json:"events_share,omitempty"`
+}
+
+// Settings are limits; a nil one is inherited.
+type Settings struct {
+	Mode         string   `json:"mode,omitempty"`
+	MaxBytes     *int64   `json:"max_bytes,omitempty"`
+	MaxKeys      *int64   `json:"max_keys,omitempty"`
+	MaxWriteRate *Rate    `json:"max_write_rate,omitempty"`
+	Reserve      *int64   `json:"reserve,omitempty"`
+	WarnAt       *float64 `json:"warn_at,omitempty"`
+}
+
+// Override gives some groups other settings. Within a rule Match is a glob,
+// elsewhere a group's name.
+type Override struct {
+	Match string `json:"match"`
+	Settings
+}
+
+var perNames = []string{keyspace.PerNamespace: "namespace", keyspace.PerResource: "resource", keyspace.PerCluster: "cluster"}
+
+// NewRules gives a policy its public shape.
+func NewRules(policy keyspace.Policy) Rules {
+	out := Rules{AllWarn: policy.AllWarn, Rules: []Rule{}, StoredOverrides: []Override{}, ResourceQuotas: []Override{}}
+	for _, rule := range policy.Rules.List() {
+		out.Rules = append(out.Rules, NewRule(rule))
+	}
+	for _, group := range slices.Sorted(maps.Keys(policy.Stored)) {
+		out.StoredOverrides = append(out.StoredOverrides, Override{group, NewSettings(policy.Stored[group])})
+	}
+	for _, group := range slices.Sorted(maps.Keys(policy.Quotas)) {
+		q := policy.Quotas[group]
+		out.ResourceQuotas = append(out.ResourceQuotas, Override{group, Settings{MaxBytes: limit(q.MaxBytes), MaxKeys: limit(q.MaxKeys)}})
+	}
+	return out
+}
+
+// NewRule gives a rule its public shape.
+func NewRule(rule keyspace.Rule) Rule {
+	out := Rule{Name: rule.Name, Prefixes: escapeAll(rule.Prefixes), Except: escapeAll(rule.Except), Settings: NewSettings(rule.Settings)}
+	for _, r := range rule.Ranges {
+		out.Ranges = append(out.Ranges, Range{keyspace.Escape([]byte(r.Start)), keyspace.Escape([]byte(r.End))})
+	}
+	if k := rule.Kubernetes; k != nil {
+		out.Kubernetes = &Kubernetes{
+			Prefixes: escapeAll(k.Prefixes), Per: perNames[k.Per],
+			Resources: escapeAll(k.Resources), ExceptResources: escapeAll(k.ExceptResources),
+			SharedEvents: k.SharedEvents, EventsShare: k.EventsShare,
+		}
+	}
+	for _, o := range rule.Overrides {
+		out.Overrides = append(out.Overrides, Override{o.Match, NewSettings(o.Settings)})
+	}
+	return out
+}
+
+// NewSettings gives settings their public shape.
+func NewSettings(s keyspace.Settings) Settings {
+	out := Settings{MaxBytes: s.MaxBytes, MaxKeys: s.MaxKeys, Reserve: s.Reserve, WarnAt: s.WarnAt}
+	if s.Mode != nil {
+		out.Mode = s.Mode.String()
+	}
+	if s.Rate != nil {
+		out.MaxWriteRate = &Rate{Bytes: s.Rate.Bytes, PerSeconds: s.Rate.Per.Seconds()}
+	}
+	return out
+}
+
+func (r Rate) String() string {
+	return keyspace.Rate{Bytes: r.Bytes, Per: time.Duration(r.PerSeconds * float64(time.Second))}.String()
+}
+
+func escapeAll(keys []string) []string {
+	var out []string
+	for _, key := range keys {
+		out = append(out, keyspace.Escape([]byte(key)))
+	}
+	return out
+}
+
+// Grouping compiles rules that put keys in the same groups as r, with no limits.
+func (r Rules) Grouping() (*keyspace.Rules, error) {
+	rules := make([]keyspace.Rule, len(r.Rules))
+	for i, rule := range r.Rules {
+		var err error
+		if rules[i], err = rule.selector(); err != nil {
+			return nil, fmt.Errorf("rule %q: %w", rule.Name, err)
+		}
+	}
+	return keyspace.Compile(rules)
+}
+
+func (r Rule) selector() (keyspace.Rule, error) {
+	var failure error
+	unescape := func(keys ...string) (out []string) {
+		for _, key := range keys {
+			raw, err := url.PathUnescape(key)
+			if err != nil {
+				failure = err
+			}
+			out = append(out, raw)
+		}
+		return out
+	}
+	out := keyspace.Rule{Name: r.Name, Prefixes: unescape(r.Prefixes...), Except: unescape(r.Except...)}
+	for _, span := range r.Ranges {
+		ends := unescape(span.Start, span.End)
+		out.Ranges = append(out.Ranges, keyspace.Range{Start: ends[0], End: ends[1]})
+	}
+	if k := r.Kubernetes; k != nil {
+		per := slices.Index(perNames, k.Per)
+		if per < 0 {
+			return out, fmt.Errorf("unknown value %q of kubernetes.per", k.Per)
+		}
+		out.Kubernetes = &keyspace.Kubernetes{
+			Prefixes: unescape(k.Prefixes...), Per: keyspace.Per(per),
+			Resources: unescape(k.Resources...), ExceptResources: unescape(k.ExceptResources...),
+			SharedEvents: k.SharedEvents, EventsShare: k.EventsShare,
+		}
+	}
+	return out, failure
+}

@@ -1,0 +1,112 @@
+// Package api holds the JSON shapes of the admin listener, which the commands
+// print too, and a client for it.
+//
+// Keys and prefixes are bytes and JSON strings are not, so every one is
+// percent-encoded as by keyspace.Escape. A group's fullness is the larger of
+// its bytes and its keys as a fraction of their limits.
+package api
+
+// Usage is the answer of /api/v1/usage, and what usage and scan print.
+type Usage struct {
+	Revision  int64    `json:"revision"`
+	Stale     bool     `json:"stale"`    // etcd may be ahead of Revision
+	AllWarn   bool     `json:"all_warn"` // "quota mode warn" is in force
+	Total     Amount   `json:"total"`
+	Ungrouped Amount   `json:"ungrouped"`
+	Limits    LimitSum `json:"limits"`
+	// Database is nil when etcd does not tell.
+	Database *Database `json:"database"`
+	// GrowthSeconds is the period that each group's GrowthBytes covers.
+	GrowthSeconds int64   `json:"growth_seconds,omitempty"`
+	Groups        []Group `json:"groups"`
+}
+
+// Amount is the size and number of some live keys.
+type Amount struct {
+	Bytes int64 `json:"bytes"`
+	Keys  int64 `json:"keys"`
+}
+
+// Database describes one member's file, which holds old revisions too.
+type Database struct {
+	Bytes      int64  `json:"bytes"`
+	InUseBytes *int64 `json:"in_use_bytes"`
+	QuotaBytes *int64 `json:"quota_bytes"` // etcd reports it from 3.6
+}
+
+// Group is one group's usage and limits. A nil limit is no limit.
+type Group struct {
+	Name  string `json:"name"`
+	Mode  string `json:"mode"`
+	State string `json:"state"`
+	Amount
+	MaxBytes     *int64 `json:"max_bytes"`
+	MaxKeys      *int64 `json:"max_keys"`
+	MaxWriteRate *Rate  `json:"max_write_rate,omitempty"`
+	LimitSource  string `json:"limit_source"`
+
+	ReserveBytes     int64 `json:"reserve_bytes"`
+	ReserveUsedBytes int64 `json:"reserve_used_bytes"`
+
+	// The counters run from the proxy's start.
+	WrittenBytes uint64 `json:"written_bytes"`
+	Warned       uint64 `json:"warned"`
+	Rejected     uint64 `json:"rejected"`
+
+	GrowthBytes      int64  `json:"growth_bytes,omitempty"`
+	SecondsUntilFull *int64 `json:"seconds_until_full,omitempty"`
+	// HistoryBytes is the size of old revisions, which only a snapshot shows.
+	HistoryBytes *int64 `json:"history_bytes,omitempty"`
+	// Resources splits a Kubernetes group that was asked for by name, largest first.
+	Resources []Part `json:"resources,omitempty"`
+}
+
+// Rate is a budget of written bytes.
+type Rate struct {
+	Bytes      int64   `json:"bytes"`
+	PerSeconds float64 `json:"per_seconds"`
+}
+
+// Part is a named share of some larger amount.
+type Part struct {
+	Name string `json:"name"`
+	Amount
+}
+
+// Top is the answer of /api/v1/top.
+type Top struct {
+	Largest []KeySize   `json:"largest"`
+	Hottest []KeyWrites `json:"hottest"`
+}
+
+// KeySize is a key and its size.
+type KeySize struct {
+	Key   string `json:"key"`
+	Bytes int64  `json:"bytes"`
+}
+
+// KeyWrites gives lower bounds on what was written to a key.
+type KeyWrites struct {
+	Key          string `json:"key"`
+	Writes       uint64 `json:"writes"`
+	WrittenBytes uint64 `json:"written_bytes"`
+}
+
+// Explanation is the answer of /api/v1/explain.
+type Explanation struct {
+	Key    string  `json:"key"`
+	Stored *Stored `json:"stored"` // nil if the key does not exist
+	Groups []Group `json:"groups"`
+}
+
+// Stored is what the ledger knows of a key.
+type Stored struct {
+	Bytes       int64 `json:"bytes"`
+	ModRevision int64 `json:"mod_revision"`
+	Terminating bool  `json:"terminating"`
+}
+
+// Problem is the body of an error answer under /api/.
+type Problem struct {
+	Error string `json:"error"`
+}

@@ -1,0 +1,94 @@
+// The sheet for one group, opened by #group=NAME. An empty name means all keys.
+
+import {bar, byId, count, duration, el, fraction, get, percent, plural, size, tile} from "./view.js";
+
+const dialog = byId("detail");
+let loading = new AbortController();
+
+function limitTile(title, used, limit, format, state, note) {
+  if (limit === null) return tile(title, format(used), "", "No limit");
+  const part = fraction(used, limit);
+  const element = tile(title, format(used), `of ${format(limit)}`, bar(part), `${percent(part)} used${note}`);
+  if (state) element.classList.add(state);
+  return element;
+}
+
+function tiles(group) {
+  const bytesNearer = fraction(group.bytes, group.max_bytes) >= fraction(group.keys, group.max_keys);
+  const reserve = group.reserve_bytes ? `, and ${size(group.reserve_used_bytes)} of a ${size(group.reserve_bytes)} reserve` : "";
+  const rate = group.max_write_rate;
+  return el("div", "tiles",
+    limitTile("Size", group.bytes, group.max_bytes, size, bytesNearer && group.state, reserve),
+    limitTile("Keys", group.keys, group.max_keys, count, !bytesNearer && group.state, ""),
+    tile("Written since start", size(group.written_bytes), "",
+      rate && `Budget: ${size(rate.bytes)} per ${duration(rate.per_seconds)}`,
+      `${count(group.rejected)} refused, ${count(group.warned)} warned`));
+}
+
+// Each row is [name, weight, ...figures]; the bar compares weights.
+function section(id, title, headings, rows, whenEmpty) {
+  const card = el("section", "card", el("h3", "", title));
+  card.id = id;
+  if (rows.length === 0) {
+    card.append(el("p", "quiet", whenEmpty));
+    return card;
+  }
+  const most = Math.max(1, ...rows.map((row) => row[1]));
+  const [first, ...others] = headings;
+  card.append(el("table", "",
+    el("thead", "", el("tr", "", el("th", "", first), el("th", "wide"), ...others.map((text) => el("th", "number", text)))),
+    el("tbody", "", ...rows.map(([name, weight, ...figures]) =>
+      el("tr", "", el("td", "name", name), el("td", "", bar(weight / most)), ...figures.map((text) => el("td", "number", text)))))));
+  return card;
+}
+
+async function load(name, signal) {
+  const body = byId("detail-body");
+  const pending = el("p", "quiet", "Loading…");
+  body.replaceChildren(pending);
+  try {
+    if (name) {
+      const {groups: [group]} = await get("usage", {group: name}, signal);
+      if (group.name !== name) throw new Error("This group holds no keys.");
+      const resources = group.resources ?? [];
+      const mode = group.mode === "hard" ? "Hard mode: writes that do not fit are refused." : "Warn mode: writes that do not fit are counted, and pass.";
+      pending.before(el("p", "quiet", `${mode} Limits come from the ${group.limit_source}.`), tiles(group));
+      if (resources.length > 0) {
+        pending.before(section("resources", plural(resources.length, "resource"), ["Resource", "Keys", "Size"],
+          resources.map((r) => [r.name, r.bytes, count(r.keys), size(r.bytes)])));
+      }
+    }
+    const {largest, hottest} = await get("top", {group: name}, signal);
+    pending.replaceWith(
+      section("largest", "Largest keys", ["Key", "Size"], largest.map((k) => [k.key, k.bytes, size(k.bytes)]), "No keys."),
+      section("hottest", "Most rewritten keys", ["Key", "Writes", "Written"],
+        hottest.map((k) => [k.key, k.written_bytes, count(k.writes), size(k.written_bytes)]), "No writes seen since the proxy started."));
+  } catch (error) {
+    if (!signal.aborted) pending.replaceWith(el("p", "notice", error.message));
+  }
+}
+
+function follow() {
+  const name = new URLSearchParams(location.hash.slice(1)).get("group");
+  loading.abort();
+  if (name === null) {
+    dialog.close();
+    return;
+  }
+  loading = new AbortController();
+  byId("detail-name").textContent = name || "All keys";
+  if (!dialog.open) dialog.showModal();
+  load(name, loading.signal);
+}
+
+export const detailLink = (name) => `#${new URLSearchParams({group: name})}`;
+
+addEventListener("hashchange", follow);
+byId("close").addEventListener("click", () => dialog.close());
+dialog.addEventListener("click", (event) => event.target === dialog && dialog.close());
+dialog.addEventListener("close", () => {
+  if (dialog.open) return;
+  loading.abort();
+  history.replaceState(null, "", location.pathname + location.search);
+});
+follow();
