@@ -1,0 +1,81 @@
+package cli
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"go.etcd.io/etcd/client/pkg/v3/tlsutil"
+
+	"github.com/quotaproxy/quotaproxy/config"
+	"github.com/quotaproxy/quotaproxy/internal/admin/api"
+)
+
+const completionTimeout = 3 * time.Second
+
+// adminFlags say how to reach a running proxy.
+type adminFlags struct {
+	address, caFile, certFile, keyFile string
+}
+
+func addAdminFlags(cmd *cobra.Command) *adminFlags {
+	f, flags := &adminFlags{}, cmd.Flags()
+	flags.StringVar(&f.address, "admin", config.Default().Admin.Listen, "`URL` or host:port of the proxy's admin listener")
+	flags.StringVar(&f.caFile, "admin-cacert", "", "verify the admin listener with this CA `file`")
+	flags.StringVar(&f.certFile, "admin-cert", "", "client certificate `file` for the admin listener")
+	flags.StringVar(&f.keyFile, "admin-key", "", "client key `file` for the admin listener")
+	return f
+}
+
+func addConsistentFlag(cmd *cobra.Command) *bool {
+	return cmd.Flags().Bool("consistent", false, "have the proxy catch up with etcd first, and fail if it cannot")
+}
+
+func (f *adminFlags) client() (*api.Client, error) {
+	if f.caFile+f.certFile+f.keyFile == "" {
+		return api.NewClient(f.address, nil)
+	}
+	if strings.HasPrefix(f.address, "http://") {
+		return nil, errors.New("--admin-cacert, --admin-cert and --admin-key need an https:// URL in --admin")
+	}
+	if (f.certFile == "") != (f.keyFile == "") {
+		return nil, errors.New("--admin-cert and --admin-key go together")
+	}
+	cfg := &tls.Config{MinVersion: tls.VersionTLS12}
+	if f.caFile != "" {
+		var err error
+		if cfg.RootCAs, err = tlsutil.NewCertPool([]string{f.caFile}); err != nil {
+			return nil, fmt.Errorf("--admin-cacert: %w", err)
+		}
+	}
+	if f.certFile != "" {
+		cert, err := tls.LoadX509KeyPair(f.certFile, f.keyFile)
+		if err != nil {
+			return nil, fmt.Errorf("--admin-cert and --admin-key: %w", err)
+		}
+		cfg.Certificates = []tls.Certificate{cert}
+	}
+	return api.NewClient(f.address, cfg)
+}
+
+// completeGroup offers the names of the running proxy's groups.
+func (f *adminFlags) completeGroup(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	client, err := f.client()
+	if err != nil || len(args) > 0 {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
+	defer cancel()
+	usage, _ := client.Usage(ctx, "", false) // with no proxy there is nothing to offer
+	var names []cobra.Completion
+	for _, g := range usage.Groups {
+		if strings.HasPrefix(g.Name, typed) {
+			names = append(names, g.Name)
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}

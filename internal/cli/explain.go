@@ -1,0 +1,102 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quotaproxy/quotaproxy/internal/admin/api"
+	"github.com/quotaproxy/quotaproxy/internal/enforce"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+)
+
+func init() { register(newExplainCommand) }
+
+func newExplainCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "explain KEY",
+		Short: "Show which groups and limits apply to a key",
+		Long: `Show the groups that a key is in, or would be in, and where their limits come
+from. It asks a running proxy, or with --config reads that file alone.`,
+		Example: `  quotaproxy explain /registry/configmaps/team-a/settings
+  quotaproxy explain --config quotaproxy.yaml --escaped /t/acme/%00%FF`,
+		Args:              arguments(1, 1),
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	admin, consistent, format := addAdminFlags(cmd), addConsistentFlag(cmd), addOutputFlag(cmd)
+	path := cmd.Flags().StringP("config", "c", "", "use the rules in this `file`, and no proxy")
+	escaped := cmd.Flags().Bool("escaped", false, "KEY is percent-encoded, as top prints it")
+	cmd.MarkFlagsMutuallyExclusive("config", "admin")
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		key := args[0]
+		if *escaped {
+			if key, err = url.PathUnescape(key); err != nil {
+				return fmt.Errorf("--escaped: %w", err)
+			}
+		}
+		if key == "" {
+			return errors.New("the key is empty")
+		}
+		var answer api.Explanation
+		live := *path == ""
+		if live {
+			var client *api.Client
+			if client, err = admin.client(); err == nil {
+				answer, err = client.Explain(cmd.Context(), []byte(key), *consistent)
+			}
+		} else {
+			answer, err = explainOffline(*path, []byte(key))
+		}
+		if err != nil {
+			return err
+		}
+		return show(format, answer, func(w io.Writer, e api.Explanation) { writeExplanation(w, e, live) })
+	}
+	return cmd
+}
+
+func explainOffline(path string, key []byte) (api.Explanation, error) {
+	_, rules, err := loadRules(path)
+	if err != nil {
+		return api.Explanation{}, err
+	}
+	answer := api.Explanation{Key: keyspace.Escape(key), Groups: []api.Group{}}
+	for _, match := range rules.Match(key, new(keyspace.Matches)) {
+		name := string(match.Group)
+		limits := keyspace.Policy{Rules: rules}.Limits(name)
+		answer.Groups = append(answer.Groups, api.NewGroup(enforce.GroupReport{Name: name, Limits: limits}))
+	}
+	return answer, nil
+}
+
+func writeExplanation(w io.Writer, e api.Explanation, live bool) {
+	switch {
+	case e.Stored != nil:
+		fmt.Fprintf(w, "%s takes %s and was last written at revision %d.\n", e.Key, size(e.Stored.Bytes), e.Stored.ModRevision)
+		if e.Stored.Terminating {
+			fmt.Fprintln(w, "It holds a terminating object.")
+		}
+	case live:
+		fmt.Fprintf(w, "%s does not exist.\n", e.Key)
+	}
+	if len(e.Groups) == 0 {
+		fmt.Fprintf(w, "No rule selects %s, so no limit applies to it.\n", e.Key)
+		return
+	}
+	if live {
+		fmt.Fprintln(w)
+	}
+	t := newTable("GROUP", "MODE", "STATE", ">SIZE", ">MAX BYTES", ">KEYS", ">MAX KEYS", ">WRITE RATE", ">RESERVE", "LIMITS FROM")
+	for _, g := range e.Groups {
+		var bytes, keys string
+		if live {
+			bytes, keys = size(g.Bytes), number(g.Keys)
+		}
+		t.add(g.Name, g.Mode, g.State, bytes, ifSet(g.MaxBytes, size), keys, ifSet(g.MaxKeys, number),
+			ifSet(g.MaxWriteRate, api.Rate.String), ifAny(g.ReserveBytes, size), g.LimitSource)
+	}
+	t.write(w)
+}

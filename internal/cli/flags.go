@@ -1,0 +1,55 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quotaproxy/quotaproxy/config"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+	"github.com/quotaproxy/quotaproxy/internal/rules"
+)
+
+// choice is a flag that takes one of a few words.
+type choice struct {
+	value   *string
+	allowed []string
+}
+
+func addChoice(cmd *cobra.Command, value *string, name, shorthand, usage string, allowed ...string) {
+	cmd.Flags().VarP(choice{value, allowed}, name, shorthand, usage)
+	completeFlag(cmd, name, cobra.FixedCompletions(allowed, cobra.ShellCompDirectiveNoFileComp))
+}
+
+func (c choice) String() string { return *c.value }
+func (c choice) Type() string   { return strings.Join(c.allowed, "|") }
+
+func (c choice) Set(text string) error {
+	text = strings.ToLower(text)
+	if !slices.Contains(c.allowed, text) {
+		return fmt.Errorf("want one of %s", strings.Join(c.allowed, ", "))
+	}
+	*c.value = text
+	return nil
+}
+
+func completeFlag(cmd *cobra.Command, name string, complete cobra.CompletionFunc) {
+	if err := cmd.RegisterFlagCompletionFunc(name, complete); err != nil {
+		panic(err) // the flag was not defined first
+	}
+}
+
+// loadRules reads a configuration file as serve would, and compiles its rules.
+func loadRules(path string) (*config.Config, *keyspace.Rules, error) {
+	cfg, err := config.Load(path, nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	compiled, err := rules.Compile(cfg.Quotas)
+	if err != nil {
+		return nil, nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return cfg, compiled, nil
+}

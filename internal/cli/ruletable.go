@@ -1,0 +1,51 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/quotaproxy/quotaproxy/internal/admin/api"
+)
+
+var settingsHeadings = []string{"MODE", ">MAX BYTES", ">MAX KEYS", ">WRITE RATE", ">RESERVE", ">WARN AT"}
+
+func settingsCells(s api.Settings) []string {
+	return []string{
+		s.Mode, ifSet(s.MaxBytes, size), ifSet(s.MaxKeys, number), ifSet(s.MaxWriteRate, api.Rate.String), ifSet(s.Reserve, size),
+		ifSet(s.WarnAt, func(fraction float64) string { return fmt.Sprintf("%.4g%%", fraction*100) }),
+	}
+}
+
+func writeRules(w io.Writer, rules []api.Rule) {
+	t := newTable(slices.Concat([]string{"RULE"}, settingsHeadings, []string{"SELECTS"})...)
+	for _, rule := range rules {
+		rule.Mode = cmp.Or(rule.Mode, "warn")
+		t.add(slices.Concat([]string{rule.Name}, settingsCells(rule.Settings), []string{selection(rule)})...)
+		for _, o := range rule.Overrides {
+			t.add(slices.Concat([]string{"  " + o.Match}, settingsCells(o.Settings), []string{"(override)"})...)
+		}
+	}
+	t.write(w)
+}
+
+func selection(rule api.Rule) string {
+	words := slices.Clone(rule.Prefixes)
+	for _, r := range rule.Ranges {
+		words = append(words, fmt.Sprintf("[%s, %s)", r.Start, r.End))
+	}
+	except := rule.Except
+	if k := rule.Kubernetes; k != nil {
+		words = append(words, "kubernetes", cmp.Or(strings.Join(k.Prefixes, " "), "/registry"), "per", k.Per)
+		if len(k.Resources) > 0 {
+			words = append(append(words, "only"), k.Resources...)
+		}
+		except = slices.Concat(except, k.ExceptResources)
+	}
+	if len(except) > 0 {
+		words = append(append(words, "except"), except...)
+	}
+	return strings.Join(words, " ")
+}

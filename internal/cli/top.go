@@ -1,0 +1,61 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quotaproxy/quotaproxy/internal/admin/api"
+)
+
+func init() { register(newTopCommand) }
+
+func newTopCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "top [GROUP]",
+		Short: "Show the largest and the most rewritten keys",
+		Long: `Show the largest and the most rewritten keys of a group, or of all etcd.
+
+Writes are counted in bounded memory since the proxy started, so those figures
+are lower bounds.`,
+		Args: arguments(0, 1),
+	}
+	admin, consistent, format := addAdminFlags(cmd), addConsistentFlag(cmd), addOutputFlag(cmd)
+	limit := cmd.Flags().IntP("limit", "n", 10, fmt.Sprintf("keys in each list, up to %d", api.MaxTop))
+	cmd.ValidArgsFunction = admin.completeGroup
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		client, err := admin.client()
+		if err != nil {
+			return err
+		}
+		top, err := client.Top(cmd.Context(), optional(args), *limit, *consistent)
+		if err != nil {
+			return err
+		}
+		return show(format, top, writeTop)
+	}
+	return cmd
+}
+
+func writeTop(w io.Writer, top api.Top) {
+	if len(top.Largest) == 0 {
+		fmt.Fprintln(w, "No keys.")
+	} else {
+		t := newTable(">SIZE", "LARGEST KEYS")
+		for _, k := range top.Largest {
+			t.add(size(k.Bytes), k.Key)
+		}
+		t.write(w)
+	}
+	fmt.Fprintln(w)
+	if len(top.Hottest) == 0 {
+		fmt.Fprintln(w, "No writes seen since the proxy started.")
+		return
+	}
+	t := newTable(">WRITTEN", ">WRITES", "MOST REWRITTEN KEYS")
+	for _, k := range top.Hottest {
+		t.add(size(k.WrittenBytes), number(k.Writes), k.Key)
+	}
+	t.write(w)
+}

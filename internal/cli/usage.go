@@ -1,0 +1,63 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quotaproxy/quotaproxy/internal/admin/api"
+)
+
+func init() { register(newUsageCommand) }
+
+func newUsageCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "usage [GROUP]",
+		Short: "Show the groups of a running proxy",
+		Long: `Show each group's usage beside its limits, fullest first.
+
+With a name, show that group and those below it: "tenants" lists every tenant,
+and "namespaces/team-a" also splits the namespace by resource.`,
+		Example: `  quotaproxy usage --state exceeded
+  quotaproxy usage --sort written -n 10
+  quotaproxy usage namespaces/team-a`,
+		Args: arguments(0, 1),
+	}
+	admin, consistent, format := addAdminFlags(cmd), addConsistentFlag(cmd), addOutputFlag(cmd)
+	list := addListFlags(cmd, "growth", "written", "refusals")
+	cmd.ValidArgsFunction = admin.completeGroup
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		client, err := admin.client()
+		if err != nil {
+			return err
+		}
+		usage, err := client.Usage(cmd.Context(), optional(args), *consistent)
+		if err != nil {
+			return err
+		}
+		total := len(usage.Groups)
+		usage.Groups = list.apply(usage.Groups, format)
+		return show(format, usage, func(w io.Writer, usage api.Usage) {
+			writeGroups(w, usage.Groups, total)
+			for _, g := range usage.Groups {
+				writeResources(w, g)
+			}
+			fmt.Fprintln(w)
+			writeTotals(w, usage)
+		})
+	}
+	return cmd
+}
+
+func writeResources(w io.Writer, g api.Group) {
+	if len(g.Resources) == 0 {
+		return
+	}
+	t := newTable("RESOURCE", ">SIZE", ">KEYS", "SHARE")
+	for _, r := range g.Resources {
+		t.add(r.Name, size(r.Bytes), number(r.Keys), bar(share(r.Bytes, g.Bytes)))
+	}
+	fmt.Fprintln(w)
+	t.write(w)
+}
