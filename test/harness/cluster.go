@@ -1,0 +1,133 @@
+package harness
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
+)
+
+// Cluster is three members. They talk to each other through relays in the test,
+// so that one can be cut off from its peers while clients still reach it.
+type Cluster struct {
+	Members []*Member
+
+	t        testing.TB
+	mu       sync.Mutex
+	isolated *Member
+	relayed  map[*http.Request]func() // ends a request in progress if it crosses the cut
+}
+
+// StartCluster runs three members and waits until each serves.
+func StartCluster(t testing.TB, options ...EtcdOption) *Cluster {
+	t.Helper()
+	c := &Cluster{t: t, relayed: map[*http.Request]func(){}}
+	var initial []string
+	for i := range 3 {
+		m := newMember(t, fmt.Sprintf("etcd-%d", i), options)
+		m.PeerURL = c.relay(m)
+		initial = append(initial, m.Name+"="+m.PeerURL)
+		c.Members = append(c.Members, m)
+	}
+	for _, m := range c.Members {
+		m.initialCluster = strings.Join(initial, ",")
+		m.Launch()
+	}
+	for _, m := range c.Members {
+		m.WaitReady()
+	}
+	return c
+}
+
+// Endpoints lists the members' client URLs, in order.
+func (c *Cluster) Endpoints() []string {
+	var urls []string
+	for _, m := range c.Members {
+		urls = append(urls, m.URL)
+	}
+	return urls
+}
+
+// Leader waits until exactly one member that answers claims to lead.
+func (c *Cluster) Leader() *Member {
+	c.t.Helper()
+	var leaders []*Member
+	etcdtest.Eventually(c.t, "a leader", func() error {
+		var problems error
+		leaders = nil
+		for _, m := range c.Members {
+			if !m.Running() {
+				continue
+			}
+			leads, err := m.leads()
+			problems = errors.Join(problems, err)
+			if leads {
+				leaders = append(leaders, m)
+			}
+		}
+		if len(leaders) != 1 {
+			return errors.Join(fmt.Errorf("%d members claim to lead", len(leaders)), problems)
+		}
+		return nil
+	})
+	return leaders[0]
+}
+
+// Isolate cuts m off from its peers, and rejoins the member isolated before.
+func (c *Cluster) Isolate(m *Member) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.isolated = m
+	for _, endIfCut := range c.relayed {
+		endIfCut()
+	}
+}
+
+// Heal undoes Isolate.
+func (c *Cluster) Heal() { c.Isolate(nil) }
+
+// relay returns a URL that leads to the member's peer port. It must understand
+// HTTP: only a header tells which member a request comes from.
+func (c *Cluster) relay(to *Member) string {
+	transport := &http.Transport{}
+	forward := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: strings.TrimPrefix(to.listenPeerURL, "http://")})
+	forward.Transport, forward.FlushInterval, forward.ErrorLog = transport, -1, log.New(io.Discard, "", 0)
+	// etcd panics on some statuses that it does not expect of a peer, so hang up.
+	forward.ErrorHandler = func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) }
+
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		ctx, cancel := context.WithCancel(r.Context())
+		defer cancel()
+		from := r.Header.Get("X-PeerURLs")
+		endIfCut := func() {
+			if c.isolated != nil && (c.isolated == to || c.isolated.PeerURL == from) {
+				cancel()
+			}
+		}
+		c.mu.Lock()
+		c.relayed[r] = endIfCut
+		endIfCut()
+		c.mu.Unlock()
+		defer func() {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			delete(c.relayed, r)
+		}()
+		forward.ServeHTTP(w, r.WithContext(ctx))
+	}))
+	c.t.Cleanup(func() {
+		_ = server.Config.Close() // unlike server.Close, it does not wait for raft's endless streams
+		transport.CloseIdleConnections()
+	})
+	return server.URL
+}
