@@ -94,6 +94,9 @@ func (h *hearing) space(b *plan, d *demand) ruling {
 	freed, from := h.e.credit(b, a, d.growth)
 	net := d.growth.Sub(freed)
 	if freed.Positive() && fits(charge.Add(net), net, ceiling) {
+		if over(used, limit) && !h.caughtUp {
+			return ruling{catchUp: true}
+		}
 		if h.claim == nil {
 			h.claim = new(claim)
 		}

@@ -1,0 +1,384 @@
+package enforce
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+)
+
+func nested(then, otherwise []Op) Op { return Op{Kind: Nested, Then: then, Else: otherwise} }
+
+func TestShapesOfTxnInAFullGroup(t *testing.T) {
+	// The group holds /a/1 of 600 and /a/2 of 300, and has room for 100.
+	for name, c := range map[string]struct {
+		ops  []Op
+		fits bool
+	}{
+		"exactly to the limit":          {[]Op{sized("/a/3", 100)}, true},
+		"one byte past":                 {[]Op{sized("/a/3", 101)}, false},
+		"two puts add up":               {[]Op{sized("/a/3", 51), sized("/a/4", 50)}, false},
+		"update counts its growth":      {[]Op{sized("/a/1", 700)}, true},
+		"outside the group":             {[]Op{sized("/b", 5000)}, true},
+		"ignore_value":                  {[]Op{{Kind: Put, Key: []byte("/a/1"), KeepValue: true}, sized("/a/3", 100)}, true},
+		"rename":                        {[]Op{del("/a/1"), sized("/a/3", 700)}, true},
+		"rename that grows too much":    {[]Op{del("/a/1"), sized("/a/3", 701)}, false},
+		"shrink pays for growth":        {[]Op{sized("/a/1", 100), sized("/a/2", 900)}, true},
+		"range delete pays":             {[]Op{delRange("/a/1", "/a/3"), sized("/a/3", 1000)}, true},
+		"overlapping deletes pay once":  {[]Op{delRange("/a/2", "/a/3"), del("/a/2"), sized("/a/3", 401)}, false},
+		"delete in another group":       {[]Op{del("/other"), sized("/a/3", 101)}, false},
+		"deleted, then put back":        {[]Op{delRange("/a/2", "\x00"), sized("/a/2", 401)}, false},
+		"put, then deleted again":       {[]Op{sized("/a/9", 5000), delRange("/a/8", "\x00")}, true},
+		"nested sides are alternatives": {[]Op{nested([]Op{sized("/a/3", 100)}, []Op{sized("/a/4", 100)})}, true},
+		"nested at its worst":           {[]Op{nested(nil, []Op{sized("/a/4", 101)})}, false},
+		"nested siblings add up":        {[]Op{nested([]Op{sized("/a/3", 60)}, nil), nested([]Op{sized("/a/4", 60)}, nil)}, false},
+		"nested delete may not run":     {[]Op{nested([]Op{del("/a/1")}, nil), sized("/a/3", 101)}, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, underA(t, hard(1000)), func(w *world) {
+				w.commit(sized("/a/1", 600), sized("/a/2", 300), sized("/other", 900))
+				if c.fits {
+					w.passes(c.ops...)
+				} else {
+					w.refused(c.ops...)
+				}
+				if used := w.group("a").Bytes; used > 1000 {
+					w.Fatalf("group holds %d", used)
+				}
+				w.atRest()
+			})
+		})
+	}
+}
+
+func TestEachBranchIsJudgedAlone(t *testing.T) {
+	inWorld(t, underA(t, hard(100)), func(w *world) {
+		v, _ := w.e.Admit(w.Context(), &Write{Then: []Op{sized("/a/1", 101)}, Else: []Op{sized("/a/2", 100)}})
+		if v.Then == nil || v.Else != nil {
+			w.Fatalf("verdict = %+v, want only Then refused", v)
+		}
+		v.Ticket.NotWritten()
+
+		v, _ = w.e.Admit(w.Context(), &Write{Then: []Op{sized("/a/1", 100)}, Else: []Op{sized("/a/2", 100)}})
+		if v.Then != nil || v.Else != nil {
+			w.Fatalf("verdict = %+v, want both admitted", v)
+		}
+		// It raises no charge, but the Txn may yet take its other branch.
+		rider := w.admitLater(sized("/a/2", 100))
+		v.Ticket.Committed(w.commit(sized("/a/1", 100)))
+		if (<-rider).Then == nil {
+			w.Fatal("a write rode on the reservation of a branch that did not run")
+		}
+		w.atRest()
+	})
+}
+
+func TestAWriteThatFitsAsksEtcdNothing(t *testing.T) {
+	inWorld(t, underA(t, hard(1000)), func(w *world) {
+		w.lag()
+		before := w.heads
+		for i := range 10 {
+			w.passes(sized(fmt.Sprint("/a/", i), 100))
+		}
+		if w.heads != before {
+			w.Fatalf("asked etcd %d times", w.heads-before)
+		}
+	})
+}
+
+func TestDeleteThenPutWaitsForTheWatch(t *testing.T) {
+	inWorld(t, underA(t, hard(100)), func(w *world) {
+		w.passes(sized("/a/1", 100))
+		w.lag()
+		w.commit(del("/a/1"))
+		verdict := w.admitLater(sized("/a/2", 100))
+		w.deliver()
+		if err := (<-verdict).Then; err != nil {
+			w.Fatal(err)
+		}
+	})
+}
+
+func TestAGroupThatIsOverOnlyGoesDown(t *testing.T) {
+	inWorld(t, underA(t, hard(100)), func(w *world) {
+		w.commit(sized("/a/1", 500), sized("/a/2", 500))
+		w.passes(sized("/a/1", 500))
+		w.passes(sized("/a/1", 400))
+		w.passes(del("/a/1"), sized("/a/3", 400))
+		w.refused(sized("/a/3", 401))
+		w.passes(sized(compactorKey, 999))
+
+		w.lag()
+		w.commit(del("/a/2"), del("/a/3"), sized("/a/4", 200))
+		back, renamed := w.admitLater(sized("/a/2", 500)), w.admitLater(del("/a/3"), sized("/a/5", 400))
+		w.deliver()
+		if (<-back).Then == nil || (<-renamed).Then == nil {
+			w.Fatal("a key that was already deleted paid for growth")
+		}
+
+		shrink := w.admit(sized("/a/4", 150))
+		lesser := w.admitLater(sized("/a/4", 180))
+		shrink.Ticket.Committed(w.commit(sized("/a/4", 150)))
+		if (<-lesser).Then == nil {
+			w.Fatal("the second of two racing shrinks grew the group")
+		}
+		w.atRest()
+	})
+}
+
+func TestCreditIsSpentOnce(t *testing.T) {
+	inWorld(t, underA(t, hard(100)), func(w *world) {
+		w.passes(sized("/a/1", 100))
+		rename := []Op{del("/a/1"), sized("/a/2", 100)}
+		first := w.admit(rename...)
+		second, rewrite := w.admitLater(del("/a/1"), sized("/a/3", 100)), w.admitLater(sized("/a/1", 100))
+		first.Ticket.Committed(w.commit(rename...))
+		if first.Then != nil || (<-second).Then == nil || (<-rewrite).Then == nil {
+			w.Fatal("want only the first rename admitted")
+		}
+		w.atRest()
+	})
+}
+
+func TestWaitersAreServedInOrder(t *testing.T) {
+	inWorld(t, underA(t, hard(100)), func(w *world) {
+		failing := w.admit(sized("/a/1", 50))
+		large := w.admitLater(sized("/a/2", 100))
+		small := w.admitLater(sized("/a/3", 10))
+		failing.Ticket.NotWritten()
+		v := <-large
+		v.Ticket.Committed(w.commit(sized("/a/2", 100)))
+		if v.Then != nil || (<-small).Then == nil {
+			w.Fatal("the small write overtook the large one")
+		}
+	})
+}
+
+func TestAWriteInFlightIsNoReasonToRefuse(t *testing.T) {
+	inWorld(t, underA(t, hard(100)), func(w *world) {
+		w.admit(sized("/a/1", 100))
+		var unavailable *Unavailable
+		if err := w.write(sized("/a/2", 100)); !errors.As(err, &unavailable) {
+			w.Fatalf("got %v, want Unavailable", err)
+		}
+	})
+}
+
+func TestUnknownOutcomeKeepsItsRoomForTheGracePeriod(t *testing.T) {
+	inWorld(t, underA(t, hard(100)), func(w *world) {
+		w.admit(sized("/a/1", 100)).Ticket.Unknown()
+		time.Sleep(Grace - time.Second)
+		w.refused(sized("/a/2", 100))
+		w.admit(sized("/a/1", 100)).Ticket.NotWritten() // its own retry needs no more room
+		time.Sleep(time.Second + 2*heartbeat)
+		w.passes(sized("/a/2", 100))
+		w.atRest()
+	})
+}
+
+func TestABlockedLockHoldsNoReservation(t *testing.T) {
+	for _, op := range []Op{{Kind: Put, Key: []byte("/a/l/7a")}, {Kind: Put, Key: []byte("/a/l/"), AnySuffix: true}} {
+		inWorld(t, underA(t, hard(100)), func(w *world) {
+			v, _ := w.e.Admit(w.Context(), &Write{Then: []Op{op}, Blocking: true})
+			w.commit(sized("/a/l/7a", 7))
+			if n := w.e.Health().Reservations; v.Ticket == nil || n != 0 {
+				w.Fatalf("%d reservations after the watch showed the key", n)
+			}
+			v.Ticket.Unknown()
+			_, _ = w.e.Admit(w.Context(), &Write{Then: []Op{op}, Blocking: true}) // writes nothing, never answers
+			w.atRest()
+		})
+	}
+}
+
+func TestMaxKeysNeverBlocksAnUpdate(t *testing.T) {
+	inWorld(t, underA(t, keyspace.Settings{Mode: new(keyspace.Hard), MaxKeys: new(int64(1))}), func(w *world) {
+		w.commit(sized("/a/1", 10), sized("/a/2", 10))
+		w.passes(sized("/a/1", 9000))
+		want := "quotaproxy: quota exceeded for a: it uses 2 keys of its limit of 1 key, and this write needs 1 key more; " +
+			"delete keys to make room, or ask an administrator to raise the limit"
+		if got := w.refused(sized("/a/3", 10)).Error(); got != want {
+			w.Fatalf("refusal = %q", got)
+		}
+	})
+}
+
+func TestEveryGroupOfAKeyIsChecked(t *testing.T) {
+	rules := compile(t,
+		keyspace.Rule{Name: "each", Prefixes: []string{"/t/{t}/"}, Settings: hard(100)},
+		keyspace.Rule{Name: "all", Prefixes: []string{"/t/"}, Settings: hard(150)})
+	inWorld(t, Options{Rules: rules}, func(w *world) {
+		w.passes(sized("/t/a/1", 100))
+		if a, b := w.refused(sized("/t/a/2", 10)), w.refused(sized("/t/b/1", 51)); a.Group != "each/a" || b.Group != "all" {
+			w.Fatalf("refused by %s and %s", a.Group, b.Group)
+		}
+	})
+}
+
+func TestWarnModeCountsWhatHardModeWouldRefuse(t *testing.T) {
+	inWorld(t, underA(t, keyspace.Settings{MaxBytes: new(int64(100))}), func(w *world) {
+		start := time.Now()
+		w.lag()
+		w.passes(sized("/a/1", 100))
+		w.commit(del("/a/1"))
+		w.passes(sized("/a/2", 100))
+		w.passes(del("/a/2"), sized("/a/3", 100))
+		w.admit(sized("/a/4", 500)).Ticket.NotWritten() // a failed compare
+		w.passes(sized("/a/5", 10))                     // the one violation
+		w.passes(sized("/a/3", 95))
+		w.commit(sized("/a/direct", 50))
+		w.deliver()
+		if g := w.group("a"); g.Warned != 1 || g.State != Exceeded || time.Since(start) != 0 {
+			w.Fatalf("group = %+v after %v", g, time.Since(start))
+		}
+	})
+}
+
+func TestAnUnauthorizedCallerNeitherQueuesNorLearns(t *testing.T) {
+	inWorld(t, underA(t, hard(100)), func(w *world) {
+		denied := errors.New("denied")
+		write := &Write{Then: []Op{sized("/a/1", 100)}, Authorize: func(context.Context) error { return denied }}
+		first, err := w.e.Admit(w.Context(), write)
+		if err != nil {
+			w.Fatalf("a write that fits was checked: %v", err)
+		}
+		write.Then = []Op{sized("/a/2", 100)}
+		if _, err := w.e.Admit(w.Context(), write); !errors.Is(err, denied) {
+			w.Fatalf("got %v", err)
+		}
+		first.Ticket.NotWritten()
+		w.atRest()
+	})
+}
+
+func TestWritesRefusedWhateverTheirSize(t *testing.T) {
+	inWorld(t, underA(t, hard(100)), func(w *world) {
+		for want, write := range map[error]*Write{
+			ErrReservedKey: {Else: []Op{nested([]Op{sized("/quotaproxy/x", 20)}, nil)}},
+			ErrTooManyOps:  {Then: make([]Op, MaxOps+1)},
+		} {
+			if _, err := w.e.Admit(w.Context(), write); !errors.Is(err, want) {
+				w.Fatalf("got %v, want %v", err, want)
+			}
+		}
+	})
+}
+
+func TestNewRulesCountExistingKeysAndWritesInFlight(t *testing.T) {
+	inWorld(t, Options{Rules: compile(t)}, func(w *world) {
+		w.passes(sized("/a/1", 50))
+		flying := w.admit(sized("/a/2", 50))
+		w.e.SetRules(underA(t, hard(100)).Rules, nil, false)
+		third := w.admitLater(sized("/a/3", 50))
+		flying.Ticket.Committed(w.commit(sized("/a/2", 50)))
+		if (<-third).Then == nil {
+			w.Fatal("admitted past the new limit")
+		}
+		w.e.SetRules(w.e.Policy().Rules, nil, true)
+		w.passes(sized("/a/3", 50))
+		w.atRest()
+	})
+}
+
+func TestReplicasBoundWhatIsUnconfirmed(t *testing.T) {
+	o := underA(t, hard(10_000))
+	o.Replicas = 3
+	inWorld(t, o, func(w *world) {
+		w.passes(sized("/a/big", 5000))
+		w.lag()
+		w.passes(sized("/a/1", 60))
+		guard := []Guard{{[]byte("/a/big"), w.entry("/a/big").ModRevision}}
+		if v, _ := w.e.Admit(w.Context(), &Write{Then: []Op{sized("/a/big", 5040)}, Guards: guard}); v.Then != nil {
+			w.Fatal(v.Then)
+		} else {
+			v.Ticket.Committed(w.commit(sized("/a/big", 5040)))
+		}
+		rewrite := w.admitLater(sized("/a/1", 60))
+		if len(rewrite) != 0 {
+			w.Fatal("more than 1% of the limit is unconfirmed")
+		}
+		w.deliver()
+		if err := (<-rewrite).Then; err != nil {
+			w.Fatal(err)
+		}
+	})
+}
+
+func TestWriteRate(t *testing.T) {
+	s := keyspace.Settings{Mode: new(keyspace.Hard), Rate: &keyspace.Rate{Bytes: 600, Per: time.Minute}}
+	inWorld(t, underA(t, s), func(w *world) {
+		w.passes(sized("/a/1", 200))
+		w.commit(sized("/a/1", 200)) // through another replica
+		w.passes(Op{Kind: Put, Key: []byte("/a/1"), KeepValue: true})
+		if r := w.refused(sized("/a/1", 200)); r.Setting != "max_write_rate" || r.retryIn != 20*time.Second {
+			w.Fatalf("refusal = %v", r)
+		}
+		w.passes(sized("/a/1", 100))
+		time.Sleep(29 * time.Second)
+		w.refused(sized("/a/1", 200))
+		time.Sleep(time.Second)
+		w.passes(sized("/a/1", 200))
+		time.Sleep(time.Minute)
+		w.passes(sized("/a/1", 5000)) // larger than the budget, once the budget is whole
+		w.refused(sized("/a/2", 10))
+		if hot := w.e.Hottest("a", 5); len(hot) != 1 || string(hot[0].Key) != "/a/1" || hot[0].Writes != 6 || hot[0].Bytes != w.group("a").WrittenBytes {
+			w.Fatalf("hottest = %+v", hot)
+		}
+		w.atRest()
+	})
+}
+
+func TestHottestFindsOneKeyAmongMany(t *testing.T) {
+	inWorld(t, underA(t, keyspace.Settings{}), func(w *world) {
+		for i := range 1000 {
+			w.commit(sized(fmt.Sprint("/a/", i), 100+i), sized("/a/hot", 300))
+		}
+		for _, group := range []string{"a", ""} {
+			if hot := w.e.Hottest(group, 3); len(hot) != 1 || string(hot[0].Key) != "/a/hot" {
+				w.Fatalf("hottest of %q = %+v", group, hot)
+			}
+			if top := w.e.Largest(group, 2); len(top) != 2 || string(top[0].Key) != "/a/999" || top[1].Size != 1098 {
+				w.Fatalf("largest of %q = %+v", group, top)
+			}
+		}
+	})
+}
+
+type idleSource struct{}
+
+func (idleSource) Head(context.Context) (int64, error) { return 0, nil }
+func (idleSource) Stat(context.Context, []byte) (accounting.Entry, bool, error) {
+	return accounting.Entry{}, false, nil
+}
+
+// BenchmarkAdmit is a Kubernetes update's whole way: admission, the reply, the event.
+func BenchmarkAdmit(b *testing.B) {
+	e := New(kubernetes(b, hard(1<<40)))
+	index, keys := accounting.NewIndex(), make([][]byte, 100_000)
+	for i := range keys {
+		keys[i] = fmt.Appendf(nil, "/registry/configmaps/team-%04d/settings-%06d", i/100, i)
+		index.Set(keys[i], accounting.Entry{Size: 4096})
+	}
+	e.Replace(index, 1)
+	e.Following()
+	go e.Run(b.Context(), idleSource{})
+	if err := e.CatchUp(b.Context()); err != nil {
+		b.Fatal(err)
+	}
+	value, revision := make([]byte, 4096), int64(1)
+	write, changes := &Write{Then: make([]Op, 1)}, make([]accounting.Change, 1)
+	b.ReportAllocs()
+	for b.Loop() {
+		revision++
+		key := keys[revision*7919%int64(len(keys))]
+		write.Then[0] = Op{Kind: Put, Key: key, Value: value}
+		v, _ := e.Admit(b.Context(), write)
+		v.Ticket.Committed(revision)
+		changes[0] = accounting.Change{Key: key, Entry: accounting.NewEntry(key, value, revision)}
+		e.Apply(changes)
+	}
+}
