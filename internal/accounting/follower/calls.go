@@ -1,0 +1,93 @@
+package follower
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+)
+
+const (
+	// callTimeout bounds a call that reads one key or opens a watch.
+	callTimeout = 5 * time.Second
+	// pageTimeout bounds a call that makes etcd walk many keys.
+	pageTimeout = 2 * time.Minute
+)
+
+// zeroKey is the smallest key. As the end of a range it means "no end".
+var zeroKey = []byte{0}
+
+// requireLeader makes a member that is cut off from its cluster fail the call.
+// Otherwise it would just go quiet.
+func requireLeader(ctx context.Context) context.Context {
+	return metadata.AppendToOutgoingContext(ctx, rpctypes.MetadataRequireLeaderKey, rpctypes.MetadataHasLeader)
+}
+
+// readRange makes one linearizable Range call.
+func readRange(ctx context.Context, conn grpc.ClientConnInterface, timeout time.Duration, request *pb.RangeRequest, into *reply, extra ...grpc.CallOption) error {
+	ctx, cancel := context.WithTimeout(requireLeader(ctx), timeout)
+	defer cancel()
+	options := callOptions
+	if len(extra) > 0 {
+		options = append(options[:len(options):len(options)], extra...)
+	}
+	return conn.Invoke(ctx, pb.KV_Range_FullMethodName, request, into, options...)
+}
+
+// readHead asks for etcd's current revision and its cluster id.
+func readHead(ctx context.Context, conn grpc.ClientConnInterface, timeout time.Duration) (summary, error) {
+	var r reply
+	err := readRange(ctx, conn, timeout, &pb.RangeRequest{Key: zeroKey, CountOnly: true}, &r)
+	return r.summary, err
+}
+
+// countKeys counts the whole keyspace at a revision; 0 is the head.
+func countKeys(ctx context.Context, conn grpc.ClientConnInterface, revision int64) (int64, error) {
+	var r reply
+	err := readRange(ctx, conn, pageTimeout, &pb.RangeRequest{Key: zeroKey, RangeEnd: zeroKey, Revision: revision, CountOnly: true}, &r)
+	return r.count, err
+}
+
+// says reports whether err carries one of etcd's errors. It goes by the text,
+// since that is all a canceled watch gives.
+func says(err error, etcdErrors ...error) bool {
+	if err == nil {
+		return false
+	}
+	for _, known := range etcdErrors {
+		if strings.Contains(err.Error(), status.Convert(known).Message()) {
+			return true
+		}
+	}
+	return false
+}
+
+// causeOf replaces the bare "context canceled" of a call with the reason.
+func causeOf(ctx context.Context, err error) error {
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+// withAdvice adds the remedy to an error that only an operator can mend.
+func withAdvice(err error, user string) error {
+	if user == "" {
+		user = "USER"
+	}
+	switch {
+	case says(err, rpctypes.ErrGRPCPermissionDenied):
+		return fmt.Errorf("%w; counting usage needs read permission on every key, so run: "+
+			"etcdctl role add quotaproxy; etcdctl role grant-permission quotaproxy read '' --from-key; "+
+			"etcdctl user grant-role %s quotaproxy", err, user)
+	case says(err, rpctypes.ErrGRPCUserEmpty):
+		return fmt.Errorf("%w; etcd has authentication on, so give a user name and password, or a client certificate", err)
+	}
+	return err
+}

@@ -1,0 +1,252 @@
+package follower
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
+
+	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+)
+
+const (
+	minBackoff = 25 * time.Millisecond
+	maxBackoff = 500 * time.Millisecond
+	// complaintInterval is how often a lasting fault is logged.
+	complaintInterval = 30 * time.Second
+)
+
+// Sink holds the ledger. Replace and Apply are never called at the same time.
+type Sink interface {
+	// Replace takes ownership of index. After a restore, revision may be lower
+	// than the ledger's.
+	Replace(index *accounting.Index, revision int64)
+	// Apply receives whole revisions, in order, and keeps no reference.
+	Apply(changes []accounting.Change)
+	// Following says that the watch is up and the history checked.
+	Following()
+	// Interrupted says that the ledger is not being kept, and why.
+	Interrupted(cause error)
+	// Snapshot returns a clone of the ledger's index, or nil if it has none.
+	Snapshot() (*accounting.Index, int64)
+}
+
+// Options configures a Follower. Only Conn and Sink are required.
+type Options struct {
+	Conn          grpc.ClientConnInterface // authenticated as the proxy
+	Sink          Sink
+	Log           *zap.Logger
+	ClusterID     uint64        // of the checkpoint that Sink was restored from, or 0
+	AuditInterval time.Duration // 0 audits only to confirm a resumed history
+	// RulesChanged is called whenever the keys under keyspace.ReservedPrefix may
+	// have changed. It must not block.
+	RulesChanged func()
+	Registerer   prometheus.Registerer
+	User         string // named in the advice on a missing permission
+}
+
+// Follower keeps a Sink equal to etcd.
+type Follower struct {
+	conn         grpc.ClientConnInterface
+	sink         Sink
+	log          *zap.Logger
+	rulesChanged func()
+	user         string
+	metrics      metrics
+
+	// What the ledger is of, for Head to check etcd's answers against.
+	clusterID atomic.Uint64
+	revision  atomic.Int64
+	following atomic.Pointer[session] // nil while interrupted
+
+	// These belong to Run.
+	audits     schedule
+	outdated   *outdatedError // set from when a rebuild is needed until it is done
+	stalledAt  int64          // the ledger's revision when a watch last stalled
+	complained time.Time      // zero unless a fault is in the log and has not ended
+	complaint  string
+}
+
+// New returns a Follower that does nothing until Run.
+func New(options Options) *Follower {
+	f := &Follower{
+		conn:         options.Conn,
+		sink:         options.Sink,
+		log:          options.Log,
+		rulesChanged: options.RulesChanged,
+		user:         options.User,
+		metrics:      newMetrics(options.Registerer),
+		audits:       schedule{interval: options.AuditInterval},
+	}
+	if f.log == nil {
+		f.log = zap.NewNop()
+	}
+	if f.rulesChanged == nil {
+		f.rulesChanged = func() {}
+	}
+	f.clusterID.Store(options.ClusterID)
+	return f
+}
+
+// ClusterID returns the id of the cluster that the ledger is of, or 0.
+func (f *Follower) ClusterID() uint64 { return f.clusterID.Load() }
+
+// Head returns etcd's current revision, by one linearizable read. It fails if
+// the answer cannot be from the ledger's history: the ledger would look current.
+func (f *Follower) Head(ctx context.Context) (int64, error) {
+	s := f.following.Load()
+	clusterID, revision := f.clusterID.Load(), f.revision.Load()
+	head, err := readHead(ctx, f.conn, callTimeout)
+	if err != nil {
+		return 0, withAdvice(err, f.user)
+	}
+	if err := checkHead(head, clusterID, revision); err != nil {
+		if s != nil {
+			s.end(err)
+		}
+		return 0, err
+	}
+	return head.revision, nil
+}
+
+// Stat reads one key from etcd, linearizably.
+func (f *Follower) Stat(ctx context.Context, key []byte) (entry accounting.Entry, exists bool, err error) {
+	if len(key) == 0 {
+		return accounting.Entry{}, false, nil // etcd holds no such key, and refuses to look
+	}
+	var r reply
+	if err := readRange(ctx, f.conn, callTimeout, &pb.RangeRequest{Key: key}, &r); err != nil || len(r.changes) == 0 {
+		return accounting.Entry{}, false, err
+	}
+	return r.changes[0].Entry, true, nil
+}
+
+// Run follows etcd until ctx ends, through any fault.
+func (f *Follower) Run(ctx context.Context) {
+	for backoff := minBackoff; ; backoff = min(2*backoff, maxBackoff) {
+		began := time.Now()
+		err := f.follow(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		f.interrupted(err)
+		if time.Since(began) > 2*maxBackoff {
+			backoff = minBackoff
+		}
+		sleep(ctx, backoff/2+rand.N(backoff/2))
+	}
+}
+
+// follow runs one session, and returns why it ended.
+func (f *Follower) follow(ctx context.Context) error {
+	index, revision := f.sink.Snapshot()
+	f.revision.Store(revision)
+	if index == nil {
+		index, f.outdated = accounting.NewIndex(), outdated(reasonStart, "there is no ledger yet")
+	}
+	begin := f.resume
+	if f.outdated != nil {
+		begin, revision = f.rebuild, 0
+	}
+	s, err := openSession(ctx, f.conn, revision)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	if err := begin(s, index); err != nil {
+		return causeOf(s.ctx, err)
+	}
+	f.outdated, f.complained = nil, time.Time{}
+	f.following.Store(s)
+	defer f.following.Store(nil)
+	f.sink.Following()
+	f.rulesChanged()
+	return f.auditUntilEnd(s)
+}
+
+// resume keeps the ledger, if it is of etcd's history. The watch is already
+// open, so a restore after the check breaks it.
+func (f *Follower) resume(s *session, index *accounting.Index) error {
+	if err := checkHistory(s.ctx, f.conn, f.clusterID.Load(), index, s.revision); err != nil {
+		return err
+	}
+	f.clusterID.Store(s.clusterID)
+	f.audits.resumed(time.Now(), index.Len())
+	f.log.Info("following etcd from the ledger's revision", zap.Int64("revision", s.revision), zap.Int("keys", index.Len()))
+	s.start(f.apply)
+	return nil
+}
+
+func (f *Follower) rebuild(s *session, old *accounting.Index) error {
+	began := time.Now()
+	j := s.record()
+	defer j.close()
+	s.start(nil)
+	reported := began
+	index, err := j.scan(old, func(keys int64) {
+		if time.Since(reported) > complaintInterval {
+			reported = time.Now()
+			f.log.Info("still scanning etcd", zap.Int64("keys", keys))
+		}
+	})
+	if err != nil {
+		return err
+	}
+	j.replay(index, func(revision int64) {
+		keys := index.Len()
+		f.revision.Store(revision)
+		f.sink.Replace(index, revision)
+		f.clusterID.Store(s.clusterID)
+		s.apply = f.apply
+		f.log.Info("built the ledger from a scan of etcd", zap.String("reason", string(f.outdated.reason)),
+			zap.Int64("revision", revision), zap.Int("keys", keys), zap.Duration("took", time.Since(began)))
+	})
+	f.metrics.rebuilds.WithLabelValues(string(f.outdated.reason)).Inc()
+	f.audits.scanned(time.Now())
+	return nil
+}
+
+func (f *Follower) apply(changes []accounting.Change) {
+	f.revision.Store(changes[len(changes)-1].ModRevision)
+	f.sink.Apply(changes)
+	for i := range changes {
+		if bytes.HasPrefix(changes[i].Key, []byte(keyspace.ReservedPrefix)) {
+			f.rulesChanged()
+			return
+		}
+	}
+}
+
+// interrupted tells the sink and the log why a session ended, and decides
+// whether the next one rebuilds.
+func (f *Follower) interrupted(err error) {
+	if errors.Is(err, errStalled) {
+		revision := f.revision.Load()
+		if revision == f.stalledAt {
+			err = outdated(reasonGap, "two watches in a row found no events after revision %d, although etcd is past it", revision)
+		}
+		f.stalledAt = revision
+	}
+	err = withAdvice(err, f.user)
+	f.sink.Interrupted(err)
+
+	if cause, ok := errors.AsType[*outdatedError](err); ok && f.outdated == nil {
+		f.outdated = cause
+		f.log.Warn("rebuilding the ledger", zap.String("reason", string(cause.reason)), zap.Error(err))
+		return
+	}
+	// The text of one fault varies with ports and timing; its code does not.
+	if kind := status.Code(err).String(); kind != f.complaint || time.Since(f.complained) > complaintInterval {
+		f.complaint, f.complained = kind, time.Now()
+		f.log.Warn("waiting for etcd: cannot follow it", zap.Error(err))
+	}
+}

@@ -1,0 +1,236 @@
+package follower
+
+import (
+	"fmt"
+	"math"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quotaproxy/quotaproxy/internal/accounting"
+)
+
+// A buffer that one huge reply has grown past these sizes is let go.
+const (
+	maxKeptBytes   = 4 << 20
+	maxKeptChanges = 64 << 10
+)
+
+// callOptions go on every call. Not waiting for a connection is what lets the
+// enforcer learn at once that etcd is down.
+var callOptions = []grpc.CallOption{
+	grpc.ForceCodecV2(codec{}),
+	grpc.MaxCallRecvMsgSize(math.MaxInt32),
+	grpc.WaitForReady(false),
+}
+
+// replyKind names the protobuf message that a reply is read from.
+type replyKind uint8
+
+const (
+	rangeResponse replyKind = iota
+	rangeStreamResponse
+	watchResponse
+)
+
+// reply is what accounting needs from one of etcd's messages: no values. It
+// can be reused, and its changes are valid until then.
+type reply struct {
+	kind replyKind
+	summary
+	changes []accounting.Change
+
+	keys   []byte // backs the keys of changes
+	joined []byte // a message that arrived in several frames
+}
+
+// summary holds the fields of a reply other than its keys.
+type summary struct {
+	clusterID uint64
+	revision  int64
+
+	more  bool
+	count int64
+
+	created, canceled, fragment bool
+	compactRevision             int64
+	cancelReason                string
+}
+
+// codec reads a reply straight from gRPC's receive buffers.
+type codec struct{}
+
+func (codec) Name() string { return "proto" }
+
+func (codec) Marshal(v any) (mem.BufferSlice, error) {
+	message, ok := v.(proto.Message)
+	if !ok {
+		return nil, fmt.Errorf("cannot encode %T", v)
+	}
+	b, err := proto.Marshal(message)
+	return mem.BufferSlice{mem.SliceBuffer(b)}, err
+}
+
+func (codec) Unmarshal(data mem.BufferSlice, v any) error {
+	r, ok := v.(*reply)
+	if !ok {
+		return fmt.Errorf("cannot decode into %T", v)
+	}
+	if len(data) == 1 {
+		return r.decode(data[0].ReadOnlyData())
+	}
+	joined := r.joined[:0]
+	if size := data.Len(); size > cap(joined) {
+		joined = make([]byte, 0, size+size/4)
+	}
+	for _, frame := range data {
+		joined = append(joined, frame.ReadOnlyData()...)
+	}
+	if cap(joined) <= maxKeptBytes {
+		r.joined = joined
+	}
+	return r.decode(joined)
+}
+
+func (r *reply) decode(message []byte) error {
+	if cap(r.keys) > maxKeptBytes || cap(r.changes) > maxKeptChanges {
+		r.keys, r.changes = nil, nil
+	}
+	r.summary, r.keys, r.changes = summary{}, r.keys[:0], r.changes[:0]
+	var err error
+	f := fields{rest: message, err: &err}
+	switch r.kind {
+	case rangeResponse:
+		r.decodeRange(f)
+	case rangeStreamResponse:
+		for f.next() {
+			if f.number == 1 {
+				r.decodeRange(f.inner())
+			}
+		}
+	case watchResponse:
+		r.decodeWatch(f)
+	}
+	return err
+}
+
+func (r *reply) decodeRange(f fields) {
+	for f.next() {
+		switch f.number {
+		case 1:
+			r.decodeHeader(f.inner())
+		case 2:
+			r.changes = append(r.changes, r.decodeKeyValue(f.inner()))
+		case 3:
+			r.more = f.varint != 0
+		case 4:
+			r.count = int64(f.varint)
+		}
+	}
+}
+
+func (r *reply) decodeWatch(f fields) {
+	for f.next() {
+		switch f.number {
+		case 1:
+			r.decodeHeader(f.inner())
+		case 3:
+			r.created = f.varint != 0
+		case 4:
+			r.canceled = f.varint != 0
+		case 5:
+			r.compactRevision = int64(f.varint)
+		case 6:
+			r.cancelReason = string(f.bytes)
+		case 7:
+			r.fragment = f.varint != 0
+		case 11:
+			r.changes = append(r.changes, r.decodeEvent(f.inner()))
+		}
+	}
+}
+
+func (r *reply) decodeHeader(f fields) {
+	for f.next() {
+		switch f.number {
+		case 1:
+			r.clusterID = f.varint
+		case 3:
+			r.revision = int64(f.varint)
+		}
+	}
+}
+
+func (r *reply) decodeEvent(f fields) accounting.Change {
+	var change accounting.Change
+	var deleted bool
+	for f.next() {
+		switch f.number {
+		case 1:
+			deleted = f.varint == 1
+		case 2:
+			change = r.decodeKeyValue(f.inner())
+		}
+	}
+	if deleted {
+		change.Deleted, change.Entry = true, accounting.Entry{ModRevision: change.ModRevision}
+	}
+	return change
+}
+
+func (r *reply) decodeKeyValue(f fields) accounting.Change {
+	var key, value []byte
+	var modRevision int64
+	for f.next() {
+		switch f.number {
+		case 1:
+			key = f.bytes
+		case 3:
+			modRevision = int64(f.varint)
+		case 5:
+			value = f.bytes
+		}
+	}
+	start := len(r.keys)
+	r.keys = append(r.keys, key...)
+	return accounting.Change{Key: r.keys[start:len(r.keys):len(r.keys)], Entry: accounting.NewEntry(key, value, modRevision)}
+}
+
+// fields walks one protobuf message. It shares its error with the messages
+// nested in it, so that only the outermost caller checks.
+type fields struct {
+	rest []byte
+	err  *error
+
+	number protowire.Number
+	varint uint64
+	bytes  []byte
+}
+
+func (f *fields) inner() fields { return fields{rest: f.bytes, err: f.err} }
+
+func (f *fields) next() bool {
+	if len(f.rest) == 0 {
+		return false
+	}
+	number, kind, n := protowire.ConsumeTag(f.rest)
+	if n >= 0 {
+		f.number, f.varint, f.bytes, f.rest = number, 0, nil, f.rest[n:]
+		switch kind {
+		case protowire.VarintType:
+			f.varint, n = protowire.ConsumeVarint(f.rest)
+		case protowire.BytesType:
+			f.bytes, n = protowire.ConsumeBytes(f.rest)
+		default:
+			n = protowire.ConsumeFieldValue(number, kind, f.rest)
+		}
+	}
+	if n < 0 {
+		*f.err = fmt.Errorf("malformed reply from etcd: %w", protowire.ParseError(n))
+		return false
+	}
+	f.rest = f.rest[n:]
+	return true
+}
