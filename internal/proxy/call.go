@@ -1,0 +1,147 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+)
+
+// call is one unary request on its way through, from gRPC or from the gateway.
+type call struct {
+	path   string
+	method *method
+	caller *caller
+	md     metadata.MD // for etcd
+	etcd   grpc.ClientConnInterface
+
+	request, reply  message
+	header, trailer metadata.MD // from etcd
+}
+
+func (c *call) free() {
+	c.request.free()
+	c.reply.free()
+}
+
+// handle serves every gRPC method.
+func (s *Server) handle(_ any, down grpc.ServerStream) (err error) {
+	ctx := down.Context()
+	path, _ := grpc.Method(ctx)
+	m, known := s.methods[path]
+	if !known {
+		m = s.unknown
+	}
+	defer s.finish(m, time.Now(), &err)
+	if !known {
+		if err := checkUnknownPath(path); err != nil {
+			return err
+		}
+	}
+	client, _ := peer.FromContext(ctx)
+	from := client.AuthInfo.(*caller)
+	md, _ := metadata.FromIncomingContext(ctx)
+	dropHopHeaders(md)
+	if m.kind == stream {
+		return s.relay(down, path, from, md)
+	}
+
+	c := &call{path: path, method: m, caller: from, md: md}
+	defer c.free()
+	if err := receiveOnly(down, &c.request); err != nil {
+		return err
+	}
+	err = s.serveCall(ctx, c)
+	if dropHopHeaders(c.header); len(c.header) > 0 {
+		_ = down.SetHeader(c.header) // fails only if the client has gone
+	}
+	if dropHopHeaders(c.trailer); len(c.trailer) > 0 {
+		down.SetTrailer(c.trailer)
+	}
+	if err != nil {
+		return err
+	}
+	return down.SendMsg(&c.reply)
+}
+
+// finish, when deferred, turns a panic into an error and records the request.
+func (s *Server) finish(m *method, start time.Time, err *error) {
+	if cause := recover(); cause != nil {
+		*err = s.panicked(m.label, cause)
+	}
+	m.count(*err)
+	if m.kind != stream {
+		m.observe(start)
+	}
+}
+
+func (s *Server) panicked(where string, cause any) error {
+	s.metrics.panics.Inc()
+	s.log.Error("panic while serving a request", zap.String("method", where), zap.Any("panic", cause), zap.Stack("stack"))
+	return errPanic
+}
+
+// dropHopHeaders removes what each gRPC transport sets for itself.
+func dropHopHeaders(md metadata.MD) {
+	for _, name := range [...]string{":authority", "content-type", "user-agent", "grpc-accept-encoding"} {
+		delete(md, name)
+	}
+}
+
+// receiveOnly reads the one request of a call.
+func receiveOnly(down grpc.ServerStream, request *message) error {
+	if err := down.RecvMsg(request); errors.Is(err, io.EOF) {
+		return status.Error(codes.Internal, "cardinality violation: received no request message from non-client-streaming RPC")
+	} else if err != nil {
+		return err
+	}
+	switch err := down.RecvMsg(request); {
+	case errors.Is(err, io.EOF):
+		return nil
+	case err == nil:
+		return status.Error(codes.Internal, "cardinality violation: received multiple request messages for non-client-streaming RPC")
+	default:
+		return err
+	}
+}
+
+// serveCall fills in c's reply, or returns the status for the client.
+func (s *Server) serveCall(ctx context.Context, c *call) (err error) {
+	if c.etcd, err = s.upstream.For(c.caller.cert); err != nil {
+		return err
+	}
+	if c.method.kind.writes() {
+		return s.serveWrite(ctx, c)
+	}
+	if c.method.kind == authSwitch {
+		defer s.rights.forget()
+	}
+	if err := c.forward(ctx); err != nil {
+		return forClient(ctx, err)
+	}
+	if c.method.kind == members {
+		return s.advertiseIn(c)
+	}
+	return nil
+}
+
+// forward sends the request to etcd, once.
+func (c *call) forward(ctx context.Context) error {
+	return c.etcd.Invoke(c.outgoing(ctx), c.path, &c.request, &c.reply,
+		raw, anySize, grpc.Header(&c.header), grpc.Trailer(&c.trailer))
+}
+
+// outgoing gives ctx the caller's metadata, and with it the caller's token.
+func (c *call) outgoing(ctx context.Context) context.Context {
+	if len(c.md) == 0 {
+		return ctx
+	}
+	return metadata.NewOutgoingContext(ctx, c.md)
+}

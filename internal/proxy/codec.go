@@ -1,0 +1,67 @@
+package proxy
+
+import (
+	"fmt"
+	"math"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/proto"
+)
+
+// message is one encoded gRPC message, in the buffers it arrived in. It holds a
+// reference to them until free.
+type message struct{ data mem.BufferSlice }
+
+func (m *message) free() {
+	m.data.Free()
+	m.data = nil
+}
+
+// encode replaces the message.
+func (m *message) encode(from proto.Message) error {
+	encoded, err := proto.Marshal(from)
+	if err != nil {
+		return err
+	}
+	m.free()
+	m.data = mem.BufferSlice{mem.SliceBuffer(encoded)}
+	return nil
+}
+
+func (m *message) decode(into proto.Message) error {
+	buf := m.data.MaterializeToBuffer(mem.DefaultBufferPool())
+	defer buf.Free()
+	return proto.Unmarshal(buf.ReadOnlyData(), into)
+}
+
+// rawCodec passes messages between transports without decoding or copying them.
+type rawCodec struct{}
+
+func (rawCodec) Marshal(v any) (mem.BufferSlice, error) {
+	m, ok := v.(*message)
+	if !ok {
+		return nil, fmt.Errorf("cannot send a %T as a raw message", v)
+	}
+	m.data.Ref() // the transport frees what it is given
+	return m.data, nil
+}
+
+func (rawCodec) Unmarshal(data mem.BufferSlice, v any) error {
+	m, ok := v.(*message)
+	if !ok {
+		return fmt.Errorf("cannot receive a raw message into a %T", v)
+	}
+	data.Ref()
+	m.free()
+	m.data = data
+	return nil
+}
+
+// Name is empty so that the content type stays plain application/grpc.
+func (rawCodec) Name() string { return "" }
+
+var (
+	raw     = grpc.ForceCodecV2(rawCodec{})
+	anySize = grpc.MaxCallRecvMsgSize(math.MaxInt32)
+)

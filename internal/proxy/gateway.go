@@ -1,0 +1,133 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	etcdgw "go.etcd.io/etcd/api/v3/etcdserverpb/gw"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3election/v3electionpb"
+	electiongw "go.etcd.io/etcd/server/v3/etcdserver/api/v3election/v3electionpb/gw"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3lock/v3lockpb"
+	lockgw "go.etcd.io/etcd/server/v3/etcdserver/api/v3lock/v3lockpb/gw"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+)
+
+// gatewayMark is metadata that makes etcd ignore the connection's certificate,
+// because its own gateway connects with the server's. Ours uses the caller's.
+const gatewayMark = "grpcgateway-accept"
+
+// newGateway returns etcd's generated JSON gateway, calling into s.
+func (s *Server) newGateway() (http.Handler, error) {
+	mux := runtime.NewServeMux(runtime.WithMarshalerOption(runtime.MIMEWildcard, &runtime.HTTPBodyMarshaler{
+		Marshaler: &runtime.JSONPb{
+			MarshalOptions:   protojson.MarshalOptions{UseProtoNames: true},
+			UnmarshalOptions: protojson.UnmarshalOptions{DiscardUnknown: true},
+		},
+	}))
+	ctx, conn := context.Background(), gatewayConn{s}
+	return mux, errors.Join(
+		etcdgw.RegisterKVHandlerClient(ctx, mux, pb.NewKVClient(conn)),
+		etcdgw.RegisterWatchHandlerClient(ctx, mux, pb.NewWatchClient(conn)),
+		etcdgw.RegisterLeaseHandlerClient(ctx, mux, pb.NewLeaseClient(conn)),
+		etcdgw.RegisterClusterHandlerClient(ctx, mux, pb.NewClusterClient(conn)),
+		etcdgw.RegisterMaintenanceHandlerClient(ctx, mux, pb.NewMaintenanceClient(conn)),
+		etcdgw.RegisterAuthHandlerClient(ctx, mux, pb.NewAuthClient(conn)),
+		lockgw.RegisterLockHandlerClient(ctx, mux, v3lockpb.NewLockClient(conn)),
+		electiongw.RegisterElectionHandlerClient(ctx, mux, v3electionpb.NewElectionClient(conn)),
+	)
+}
+
+// gatewayConn takes the gateway's requests down the same path as gRPC's.
+type gatewayConn struct{ server *Server }
+
+func gatewayMetadata(ctx context.Context) metadata.MD {
+	md, _ := metadata.FromOutgoingContext(ctx)
+	delete(md, gatewayMark)
+	return md
+}
+
+func (g gatewayConn) Invoke(ctx context.Context, path string, request, reply any, options ...grpc.CallOption) (err error) {
+	s := g.server
+	c := &call{path: path, method: s.methods[path], caller: callerOf(ctx), md: gatewayMetadata(ctx)}
+	defer s.finish(c.method, time.Now(), &err)
+	defer c.free()
+	if err := c.request.encode(request.(proto.Message)); err != nil {
+		return status.Errorf(codes.InvalidArgument, "quotaproxy: request not forwarded: %v", err)
+	}
+	if size := c.request.data.Len(); size > int(s.limits.MaxRequestBytes) {
+		return status.Errorf(codes.ResourceExhausted, "grpc: received message larger than max (%d vs. %d)", size, s.limits.MaxRequestBytes)
+	}
+	err = s.serveCall(metadata.NewOutgoingContext(ctx, c.md), c)
+	for _, option := range options {
+		switch option := option.(type) {
+		case grpc.HeaderCallOption:
+			*option.HeaderAddr = c.header
+		case grpc.TrailerCallOption:
+			*option.TrailerAddr = c.trailer
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return c.reply.decode(reply.(proto.Message))
+}
+
+// NewStream goes straight to etcd, since no stream writes keys.
+func (g gatewayConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, path string, options ...grpc.CallOption) (grpc.ClientStream, error) {
+	s := g.server
+	m := s.methods[path]
+	etcd, err := s.upstream.For(callerOf(ctx).cert)
+	if err != nil {
+		m.count(err)
+		return nil, err
+	}
+	ctx, cancel := s.untilDrain(metadata.NewOutgoingContext(ctx, gatewayMetadata(ctx)))
+	s.metrics.streams.Inc()
+	var once sync.Once
+	end := func(err error) {
+		once.Do(func() {
+			m.count(err)
+			s.metrics.streams.Dec()
+		})
+	}
+	// The gateway cancels every request's context when it is done with it.
+	context.AfterFunc(ctx, func() {
+		end(endedBy(ctx))
+		cancel(nil)
+	})
+	up, err := etcd.NewStream(ctx, desc, path, append(options, anySize)...)
+	if err != nil {
+		err = forClient(ctx, err)
+		end(err)
+		return nil, err
+	}
+	return &gatewayStream{ClientStream: up, ctx: ctx, end: end}, nil
+}
+
+type gatewayStream struct {
+	grpc.ClientStream
+	ctx context.Context
+	end func(error)
+}
+
+func (g *gatewayStream) RecvMsg(reply any) error {
+	err := g.ClientStream.RecvMsg(reply)
+	if errors.Is(err, io.EOF) {
+		g.end(nil)
+	} else if err != nil {
+		err = forClient(g.ctx, err)
+		g.end(err)
+	}
+	return err
+}

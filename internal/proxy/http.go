@@ -1,0 +1,145 @@
+package proxy
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"regexp"
+	"strings"
+
+	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
+	"github.com/tmc/grpc-websocket-proxy/wsproxy"
+	"google.golang.org/grpc/status"
+)
+
+// statusPath matches the only HTTP requests that go to etcd as HTTP.
+var statusPath = regexp.MustCompile(`^/(version|health|(livez|readyz)(/[\w-]+)?)$`)
+
+type callerKey struct{}
+
+func callerOf(ctx context.Context) *caller { return ctx.Value(callerKey{}).(*caller) }
+
+func (s *Server) newHTTPServer() (*http.Server, error) {
+	gateway, err := s.newGateway()
+	if err != nil {
+		return nil, err
+	}
+	// A websocket runs the gateway in a goroutine of its own.
+	gateway = wsproxy.WebsocketProxy(s.recovering(gateway),
+		wsproxy.WithRequestMutator(func(_, outgoing *http.Request) *http.Request {
+			outgoing.Method = http.MethodPost
+			return outgoing
+		}),
+		wsproxy.WithMaxRespBodyBufferSize(1<<31-1),
+		wsproxy.WithLogger(silence{}),
+	)
+	// TLS has been undone by the time a connection gets here.
+	var protocols http.Protocols
+	protocols.SetHTTP1(true)
+	protocols.SetUnencryptedHTTP2(true)
+	return &http.Server{
+		Handler: s.recovering(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			s.serveHTTP(w, r, gateway)
+		})),
+		Protocols:         &protocols,
+		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: s.limits.MaxStreams},
+		ReadHeaderTimeout: greetingTimeout,
+		ErrorLog:          log.New(io.Discard, "", 0), // clients' mistakes, which they are told about
+		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
+			return context.WithValue(ctx, callerKey{}, &c.(*conn).caller)
+		},
+	}, nil
+}
+
+func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request, gateway http.Handler) {
+	if rest, ok := strings.CutPrefix(r.URL.Path, "/v3beta/"); ok {
+		r.URL.Path, r.URL.RawPath = "/v3/"+rest, ""
+	}
+	switch {
+	case strings.HasPrefix(r.URL.Path, "/v3/"):
+		// Twice the limit leaves room for base64 and field names.
+		limit := 2 * int64(s.limits.MaxRequestBytes)
+		r.Body = http.MaxBytesReader(w, r.Body, limit)
+		if r.Header.Get("Upgrade") != "" {
+			w = limitedUpgrade{w, limit}
+		}
+		gateway.ServeHTTP(w, r)
+	case !statusPath.MatchString(r.URL.Path):
+		http.NotFound(w, r)
+	case r.Method != http.MethodGet:
+		w.Header().Set("Allow", http.MethodGet)
+		http.Error(w, "Method Not Allowed", http.StatusMethodNotAllowed)
+	default:
+		s.serveStatus(w, r)
+	}
+}
+
+// serveStatus makes a fresh request, so no header of the client's reaches etcd.
+func (s *Server) serveStatus(w http.ResponseWriter, r *http.Request) {
+	path := r.URL.Path
+	if query := r.URL.Query(); len(query) > 0 {
+		path += "?" + query.Encode()
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), etcdTimeout)
+	defer cancel()
+	reply, err := s.upstream.HTTP(ctx, callerOf(ctx).cert, path)
+	if err != nil {
+		if st, ok := status.FromError(err); ok {
+			http.Error(w, st.Message(), runtime.HTTPStatusFromCode(st.Code()))
+		} else {
+			http.Error(w, "quotaproxy: no answer from etcd: "+err.Error(), http.StatusServiceUnavailable)
+		}
+		return
+	}
+	defer reply.Body.Close()
+	for _, name := range []string{"Content-Type", "X-Content-Type-Options"} {
+		w.Header()[name] = reply.Header[name]
+	}
+	w.WriteHeader(reply.StatusCode)
+	_, _ = io.Copy(w, reply.Body) // the status is sent, so an error has nowhere to go
+}
+
+func (s *Server) recovering(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		defer func() {
+			if cause := recover(); cause != nil {
+				http.Error(w, status.Convert(s.panicked("http", cause)).Message(), http.StatusInternalServerError)
+			}
+		}()
+		next.ServeHTTP(w, r)
+	})
+}
+
+// limitedUpgrade bounds what a client may send on a websocket, whose messages
+// wsproxy reads whole, however large.
+type limitedUpgrade struct {
+	http.ResponseWriter
+	limit int64
+}
+
+func (u limitedUpgrade) Unwrap() http.ResponseWriter { return u.ResponseWriter }
+
+func (u limitedUpgrade) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	c, buffered, err := http.NewResponseController(u.ResponseWriter).Hijack()
+	if err != nil {
+		return nil, nil, err
+	}
+	limited := limitedConn{c, io.LimitReader(buffered.Reader, u.limit)}
+	return limited, bufio.NewReadWriter(bufio.NewReader(limited), buffered.Writer), nil
+}
+
+type limitedConn struct {
+	net.Conn
+	reader io.Reader
+}
+
+func (c limitedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
+
+// silence is wsproxy's logger, which is handed every payload.
+type silence struct{}
+
+func (silence) Warnln(...any)  {}
+func (silence) Debugln(...any) {}

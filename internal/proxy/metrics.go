@@ -1,0 +1,90 @@
+package proxy
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+type metrics struct {
+	requests           *prometheus.CounterVec
+	duration           *prometheus.HistogramVec
+	streams            prometheus.Gauge
+	connections        prometheus.Gauge
+	refusedConnections prometheus.Counter
+	panics             prometheus.Counter
+}
+
+func newMetrics() *metrics {
+	return &metrics{
+		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "quotaproxy_requests_total",
+			Help: "Calls and streams that have ended, by method and gRPC code.",
+		}, []string{"method", "code"}),
+		duration: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Name:    "quotaproxy_request_duration_seconds",
+			Help:    "Time to answer a unary call, etcd's time included.",
+			Buckets: prometheus.ExponentialBuckets(0.00025, 2, 16),
+		}, []string{"method"}),
+		streams: prometheus.NewGauge(prometheus.GaugeOpts{
+			Name: "quotaproxy_open_streams",
+			Help: "Streams being relayed, such as watches and lease keepalives.",
+		}),
+		connections: prometheus.NewGauge(prometheus.GaugeOpts{
+			Name: "quotaproxy_open_connections",
+			Help: "Open client connections.",
+		}),
+		refusedConnections: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: "quotaproxy_refused_connections_total",
+			Help: "Connections closed because limits.max_connections was reached.",
+		}),
+		panics: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: "quotaproxy_panics_total",
+			Help: "Panics recovered while serving a request.",
+		}),
+	}
+}
+
+func (m *metrics) register(r prometheus.Registerer) error {
+	if r == nil {
+		return nil
+	}
+	for _, c := range []prometheus.Collector{m.requests, m.duration, m.streams, m.connections, m.refusedConnections, m.panics} {
+		if err := r.Register(c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// methodMetrics looks each series up once, on first use, so that a call hashes
+// no labels and a method nobody calls exports nothing.
+type methodMetrics struct {
+	label    string
+	all      *metrics
+	byCode   [codes.Unauthenticated + 1]atomic.Pointer[prometheus.Counter]
+	once     sync.Once
+	duration prometheus.Observer
+}
+
+func (m *methodMetrics) count(err error) {
+	code := status.Code(err)
+	if int(code) >= len(m.byCode) {
+		code = codes.Unknown
+	}
+	counter := m.byCode[code].Load()
+	if counter == nil {
+		counter = new(m.all.requests.WithLabelValues(m.label, code.String()))
+		m.byCode[code].Store(counter)
+	}
+	(*counter).Inc()
+}
+
+func (m *methodMetrics) observe(start time.Time) {
+	m.once.Do(func() { m.duration = m.all.duration.WithLabelValues(m.label) })
+	m.duration.Observe(time.Since(start).Seconds())
+}

@@ -1,0 +1,159 @@
+package proxy
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/status"
+
+	"github.com/quotaproxy/quotaproxy/internal/enforce"
+	"github.com/quotaproxy/quotaproxy/internal/proxy/upstream"
+	"github.com/quotaproxy/quotaproxy/internal/proxy/wire"
+)
+
+// etcdTimeout bounds a write or a probe. etcd gives up on a proposal after about
+// 7 s, so this ends only those that a hung member holds.
+const etcdTimeout = 30 * time.Second
+
+// write is a call that can put keys.
+type write struct {
+	*call
+	wire.Request
+	verdict enforce.Verdict
+}
+
+// serveWrite admits a write, forwards what may run, and settles the ticket.
+func (s *Server) serveWrite(ctx context.Context, c *call) (err error) {
+	encoded := c.request.data.MaterializeToBuffer(mem.DefaultBufferPool())
+	defer encoded.Free()
+	w := &write{call: c}
+	if w.Request, err = s.parse(c.method.kind, encoded.ReadOnlyData()); err != nil {
+		return status.Errorf(codes.InvalidArgument, "quotaproxy: request not forwarded: %v", err)
+	}
+	if w.Compares == 0 {
+		w.Else, w.ElsePuts = nil, false // it cannot run
+	}
+	if !w.ThenPuts && !w.ElsePuts {
+		if err := c.forward(ctx); err != nil {
+			return forWriter(ctx, err)
+		}
+		return nil
+	}
+
+	w.Authorize = func(ctx context.Context) error { return s.rights.check(ctx, w) }
+	if w.verdict, err = s.enforcer.Admit(ctx, &w.Write); err != nil {
+		return admissionStatus(err)
+	}
+	defer func() { w.takeTicket().Unknown() }() // unless settled below; covers a panic too
+
+	if w.verdict.Then != nil || w.verdict.Else != nil {
+		if err := w.withholdRefused(ctx); err != nil {
+			w.takeTicket().NotWritten()
+			return err
+		}
+	}
+	if err := endedBy(ctx); err != nil {
+		w.takeTicket().NotWritten()
+		return err
+	}
+	if w.Blocking {
+		return s.forwardBlocking(ctx, w)
+	}
+
+	// A write usually commits even if its client gives up, and only the reply says
+	// when its reservation can end. So the request outlives the client.
+	detached, cancel := context.WithTimeout(context.Background(), etcdTimeout)
+	defer cancel()
+	if err := c.forward(detached); err != nil {
+		if w.ruledOutBy(err) {
+			w.takeTicket().NotWritten()
+		}
+		return forWriter(ctx, err)
+	}
+	return w.settle()
+}
+
+func (s *Server) parse(k kind, msg []byte) (wire.Request, error) {
+	switch k {
+	case put:
+		return wire.Put(msg)
+	case lock:
+		return wire.Lock(msg)
+	case campaign:
+		return wire.Campaign(msg)
+	case proclaim:
+		return wire.Proclaim(msg)
+	default:
+		return wire.Txn(msg, s.limits.MaxTxnDepth)
+	}
+}
+
+// takeTicket returns the ticket the first time, and then nil, which ignores its outcome.
+func (w *write) takeTicket() *enforce.Ticket {
+	ticket := w.verdict.Ticket
+	w.verdict.Ticket = nil
+	return ticket
+}
+
+// ruledOutBy reports whether nothing was put, given that forwarding failed with err.
+func (w *write) ruledOutBy(err error) bool {
+	sentPut := w.ThenPuts && w.verdict.Then == nil || w.ElsePuts && w.verdict.Else == nil
+	return !sentPut || upstream.NeverSent(err) || provesNotWritten(err, w.Blocking)
+}
+
+// settle ends the reservation by etcd's reply, and returns the refusal if etcd
+// chose a branch that was withheld.
+func (w *write) settle() error {
+	var prefix [wire.ReplyPrefix]byte
+	head := prefix[:w.reply.data.CopyTo(prefix[:])]
+	var outcome wire.Outcome
+	if w.method.kind == txn {
+		outcome = wire.TxnReply(head)
+	} else {
+		outcome = wire.Reply(head)
+	}
+	refusal, puts := w.verdict.Else, w.ElsePuts
+	if outcome.Succeeded {
+		refusal, puts = w.verdict.Then, w.ThenPuts
+	}
+	switch {
+	case outcome.Revision == 0:
+		w.takeTicket().Unknown()
+	case refusal != nil || !puts:
+		w.takeTicket().NotWritten()
+	default:
+		w.takeTicket().Committed(outcome.Revision)
+	}
+	if refusal != nil {
+		return admissionStatus(refusal)
+	}
+	return nil
+}
+
+// forwardBlocking forwards a Lock or Campaign. It may wait for hours, and its
+// client leaves the queue by cancelling, so it ends with the client.
+func (s *Server) forwardBlocking(client context.Context, w *write) error {
+	ctx, cancel := s.untilDrain(client)
+	defer cancel(nil)
+	if err := w.forward(ctx); err != nil {
+		if w.ruledOutBy(err) || endedBy(client) != nil && s.denied(w) {
+			w.takeTicket().NotWritten()
+		}
+		return forWriter(ctx, err)
+	}
+	if w.method.kind == campaign {
+		// When a candidate changes its value, the reply's revision is from before
+		// that write. The reservation ends once the watch shows the key.
+		w.takeTicket().Unknown()
+		return nil
+	}
+	return w.settle()
+}
+
+// denied reports whether etcd would not let the caller make the write. Without
+// this, anyone could tie up a group's room by campaigning and hanging up.
+func (s *Server) denied(w *write) bool {
+	return denials[status.Convert(s.rights.check(s.draining, w)).Message()]
+}
