@@ -1,0 +1,167 @@
+package checkpoint
+
+import (
+	"bytes"
+	"hash/crc32"
+	"maps"
+	"os"
+	"path/filepath"
+
+	"github.com/dgraph-io/badger/v4"
+	"go.uber.org/zap"
+
+	"github.com/quotaproxy/quotaproxy/internal/accounting"
+)
+
+// A generation is worn once its log is a quarter longer than a fresh one would
+// be, plus this, so that a small ledger is not rewritten all the time. Changes
+// are replayed out of key order, which is slower than loading the rest.
+const slackBytes = 1 << 20
+
+// entryBytes is about what badger adds to each write.
+const entryBytes = 64
+
+// generation is the database that saves go to.
+type generation struct {
+	dir  *directory
+	path string
+	db   *badger.DB
+
+	head  head             // zero until the first save has ended
+	saved accounting.State // what the log up to head adds up to
+
+	// Weights are about the bytes that records take, before prefixes are shared.
+	liveWeight, logWeight int64
+
+	broken bool // badger has failed, and is not to be trusted again
+}
+
+func createGeneration(dir *directory, path string, log *zap.Logger) (*generation, error) {
+	if err := os.Mkdir(path, 0o700); err != nil {
+		return nil, err
+	}
+	g := &generation{dir: dir, path: path, saved: accounting.State{Index: accounting.NewIndex()}}
+	err := dir.checkRoom(path)
+	if err == nil {
+		err = guarded(func() (err error) {
+			g.db, err = badger.Open(badgerOptions(path, log))
+			return err
+		})
+	}
+	if err != nil {
+		_ = removeGeneration(path)
+		return nil, err
+	}
+	return g, nil
+}
+
+func weight(key []byte) int64 { return int64(len(key)) + 12 }
+
+// weigh returns the weights that saving state would lead to.
+func (g *generation) weigh(state accounting.State) (live, log int64) {
+	live, log = g.liveWeight, g.logWeight
+	for change := range accounting.Diff(g.saved.Index, state.Index) {
+		log += weight(change.Key)
+		if change.Deleted {
+			live -= weight(change.Key)
+		} else if g.head.Version == 0 {
+			live += weight(change.Key)
+		} else if _, had := g.saved.Index.Get(change.Key); !had {
+			live += weight(change.Key)
+		}
+	}
+	live += groupsWeight(state) - groupsWeight(g.saved)
+	if !sameGroups(state, g.saved) {
+		log += groupsWeight(state)
+	}
+	return live, log + 2*entryBytes
+}
+
+func groupsWeight(state accounting.State) int64 {
+	return int64(len(state.Floors)+len(state.Quotas)) * 48
+}
+
+func sameGroups(a, b accounting.State) bool {
+	return maps.Equal(a.Floors, b.Floors) && maps.Equal(a.Quotas, b.Quotas)
+}
+
+// suits reports whether state should be appended here rather than start a
+// new generation.
+func (g *generation) suits(state accounting.State) bool {
+	if _, err := os.Stat(filepath.Join(g.path, badger.ManifestFilename)); err != nil || g.broken {
+		return false
+	}
+	if g.head.Version == 0 {
+		return true
+	}
+	live, log := g.weigh(state)
+	return log <= live+live/4+slackBytes
+}
+
+// save appends what changed, then moves the head. If it fails, the head is as
+// it was, and the next save overwrites the blocks past it.
+func (g *generation) save(state accounting.State, clusterID uint64) error {
+	next := g.head
+	next.Version, next.Revision, next.ClusterID = formatVersion, state.Revision, clusterID
+	var e encoder
+	flush := func(atLeast int) error {
+		rest := e.buf
+		for len(rest) >= atLeast {
+			block := rest[:min(len(rest), blockBytes)]
+			if err := g.put(blockKey(next.Blocks), block); err != nil {
+				return err
+			}
+			next.Blocks, next.Checksum = next.Blocks+1, crc32.Update(next.Checksum, castagnoli, block)
+			rest = rest[len(block):]
+		}
+		e.buf = e.buf[:copy(e.buf, rest)]
+		return nil
+	}
+	for change := range accounting.Diff(g.saved.Index, state.Index) {
+		if e.change(change); len(e.buf) >= blockBytes {
+			if err := flush(blockBytes); err != nil {
+				return err
+			}
+		}
+	}
+	if !sameGroups(state, g.saved) {
+		e.floors(state.Floors)
+		e.quotas(state.Quotas)
+	}
+	if err := flush(1); err != nil {
+		return err
+	}
+	if next != g.head {
+		if err := g.put(headKey, next.encode()); err != nil {
+			return err
+		}
+		g.liveWeight, g.logWeight = g.weigh(state)
+	}
+	state.Floors, state.Quotas = maps.Clone(state.Floors), maps.Clone(state.Quotas)
+	g.head, g.saved = next, state
+	return nil
+}
+
+func (g *generation) put(key, value []byte) error {
+	if err := g.dir.checkRoom(g.path); err != nil {
+		return err
+	}
+	err := guarded(func() error {
+		return g.db.Update(func(txn *badger.Txn) error { return txn.Set(key, bytes.Clone(value)) })
+	})
+	g.broken = err != nil
+	return err
+}
+
+// close leaves the database open if there is no room, since closing writes a
+// table. What has been saved is in the write-ahead log, as after a crash.
+func (g *generation) close() error {
+	// If the directory has been deleted, badger would try to write there for ever.
+	if err := os.MkdirAll(g.path, 0o700); err != nil {
+		return err
+	}
+	if err := g.dir.checkRoom(g.path); err != nil {
+		return err
+	}
+	return guarded(g.db.Close)
+}

@@ -1,0 +1,248 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/zap"
+
+	"github.com/quotaproxy/quotaproxy/internal/accounting"
+)
+
+const (
+	saveInterval      = 2 * time.Second
+	complaintInterval = 5 * time.Minute
+	// closeTimeout keeps a hung disk from holding up the exit.
+	closeTimeout = 10 * time.Second
+)
+
+// ErrLocked is Open's error for a directory that another process holds.
+var ErrLocked = errors.New("the data directory is in use by another quotaproxy")
+
+var errClosed = errors.New("the checkpoint is closed")
+
+// Source returns the state to save, with a clone of the index, and the id of
+// the cluster it is of. ok is false while there is nothing to save.
+type Source func() (state accounting.State, clusterID uint64, ok bool)
+
+// Store is the checkpoint in one data directory. It is a prometheus.Collector.
+type Store struct {
+	log      *zap.Logger
+	revision prometheus.Gauge
+	failures prometheus.Counter
+	source   atomic.Pointer[Source]
+
+	mu         sync.Mutex
+	dir        directory
+	current    *generation // nil until the first save
+	untidy     bool        // older generations may still be on disk
+	complained time.Time   // zero unless saves are failing
+	closed     bool
+}
+
+// Open takes dir for this process, and creates it if need be. Its only error
+// is ErrLocked: any other fault is logged, and each save tries again.
+func Open(dir string, log *zap.Logger) (*Store, error) {
+	s := &Store{
+		log: log.With(zap.String("data_dir", dir)),
+		dir: directory{path: dir, freeBytes: freeBytes},
+		revision: prometheus.NewGauge(prometheus.GaugeOpts{
+			Name: "quotaproxy_checkpoint_revision",
+			Help: "The etcd revision of the checkpoint on disk, or 0 if there is none.",
+		}),
+		failures: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: "quotaproxy_checkpoint_failures_total",
+			Help: "Failed attempts to open, load or save the checkpoint.",
+		}),
+	}
+	err := s.dir.hold()
+	if errors.Is(err, ErrLocked) {
+		return nil, err
+	}
+	s.report(err)
+	return s, nil
+}
+
+// Describe implements prometheus.Collector.
+func (s *Store) Describe(to chan<- *prometheus.Desc) { prometheus.DescribeByCollect(s, to) }
+
+// Collect implements prometheus.Collector.
+func (s *Store) Collect(to chan<- prometheus.Metric) {
+	to <- s.revision
+	to <- s.failures
+}
+
+// Load returns the newest complete save, and must come before the first Save.
+// If there is none that it can use, it logs why and ok is false. Whether the
+// state is of etcd's present history is for the follower to find out.
+func (s *Store) Load() (state accounting.State, clusterID uint64, ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.dir.lock == nil || s.current != nil {
+		return accounting.State{}, 0, false
+	}
+	began := time.Now()
+	numbers, err := s.dir.generations()
+	s.report(err)
+	for _, number := range numbers {
+		path := s.dir.generationPath(number)
+		state, h, err := s.loadGeneration(path)
+		if err == nil {
+			s.revision.Set(float64(h.Revision))
+			s.log.Info("loaded the checkpoint", zap.Int64("revision", h.Revision), zap.Int("keys", state.Index.Len()), zap.Duration("took", time.Since(began)))
+			return state, h.ClusterID, true
+		}
+		if errors.Is(err, errUnfinished) {
+			s.log.Info("passing over a checkpoint", zap.String("path", path), zap.Error(err))
+			continue
+		}
+		s.failures.Inc()
+		s.log.Warn("cannot use the checkpoint", zap.String("path", path), zap.Error(err))
+	}
+	s.log.Info("no checkpoint to start from: the ledger will be built from etcd")
+	return accounting.State{}, 0, false
+}
+
+// Save writes what changed since the last save. It keeps state.Index, which
+// must not change afterwards. If it fails, the last save still stands.
+func (s *Store) Save(state accounting.State, clusterID uint64) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.saveLocked(state, clusterID)
+}
+
+func (s *Store) saveLocked(state accounting.State, clusterID uint64) error {
+	if s.closed {
+		return errClosed
+	}
+	err := s.write(state, clusterID)
+	s.report(err)
+	if err != nil {
+		return fmt.Errorf("save the checkpoint: %w", err)
+	}
+	s.revision.Set(float64(state.Revision))
+	if !s.complained.IsZero() {
+		s.complained = time.Time{}
+		s.log.Info("the checkpoint is being saved again")
+	}
+	return nil
+}
+
+func (s *Store) write(state accounting.State, clusterID uint64) error {
+	if err := s.dir.hold(); err != nil {
+		return err
+	}
+	if s.current == nil || !s.current.suits(state) {
+		if err := s.nextGeneration(); err != nil {
+			return err
+		}
+	}
+	if err := s.current.save(state, clusterID); err != nil {
+		return err
+	}
+	if s.untidy {
+		s.untidy = false
+		s.removeOldGenerations()
+	}
+	return nil
+}
+
+func (s *Store) nextGeneration() error {
+	if old := s.current; old != nil {
+		if err := old.close(); err != nil && !old.db.IsClosed() {
+			return err // it will be closed once there is room
+		}
+		if s.current = nil; old.head.Version == 0 {
+			_ = removeGeneration(old.path) // so that failing saves leave nothing behind
+		}
+	}
+	numbers, err := s.dir.generations()
+	if err != nil {
+		return err
+	}
+	number := 1
+	if len(numbers) > 0 {
+		number = numbers[0] + 1
+	}
+	s.untidy = true
+	s.current, err = createGeneration(&s.dir, s.dir.generationPath(number), s.log)
+	return err
+}
+
+func (s *Store) removeOldGenerations() {
+	numbers, err := s.dir.generations()
+	for _, number := range numbers {
+		if path := s.dir.generationPath(number); path != s.current.path {
+			err = errors.Join(err, removeGeneration(path))
+		}
+	}
+	if err != nil {
+		s.log.Warn("cannot delete an old checkpoint", zap.Error(err))
+	}
+}
+
+func (s *Store) report(err error) {
+	if err == nil {
+		return
+	}
+	s.failures.Inc()
+	if time.Since(s.complained) > complaintInterval {
+		s.complained = time.Now()
+		s.log.Warn("cannot keep the checkpoint; quotas still hold, but a restart may have to scan etcd", zap.Error(err))
+	}
+}
+
+// Run saves from source every few seconds until ctx ends. Failures go to the
+// log and the metrics.
+func (s *Store) Run(ctx context.Context, source Source) {
+	s.source.Store(&source)
+	ticker := time.NewTicker(saveInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			s.mu.Lock()
+			_ = s.saveFromSource()
+			s.mu.Unlock()
+		}
+	}
+}
+
+// saveFromSource runs under the lock, so that an older state cannot follow a newer.
+func (s *Store) saveFromSource() error {
+	if source := s.source.Load(); source != nil && !s.closed {
+		if state, clusterID, ok := (*source)(); ok {
+			return s.saveLocked(state, clusterID)
+		}
+	}
+	return nil
+}
+
+// Close makes a last save from Run's source, and gives the directory up.
+func (s *Store) Close() error {
+	done := make(chan error, 1)
+	go func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		err := s.saveFromSource()
+		if s.current != nil {
+			err = errors.Join(err, s.current.close())
+		}
+		s.current, s.closed = nil, true
+		s.dir.release()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(closeTimeout):
+		return fmt.Errorf("the checkpoint in %s did not close within %s", s.dir.path, closeTimeout)
+	}
+}
