@@ -48,7 +48,8 @@ type Policy struct {
 
 // Limits resolves the limits of a group, whether or not it holds a key. Field
 // by field, a stored override beats a ResourceQuota, which beats the rule's
-// first matching override, which beats the rule.
+// first matching override, which beats the rule. What is stored under the bare
+// name of a rule with many groups amends the rule itself.
 func (p Policy) Limits(group string) Limits {
 	s := stack{Limits: Limits{MaxBytes: NoLimit, MaxKeys: NoLimit, WarnAt: defaultWarnAt}, reserve: NoLimit}
 	name, _, _ := strings.Cut(group, "/")
@@ -58,6 +59,7 @@ func (p Policy) Limits(group string) Limits {
 	c := p.Rules.byName[name]
 	s.Kubernetes = c.Kubernetes != nil
 	s.apply(c.Settings, SourceRule)
+	s.apply(p.Stored[name], SourceRule)
 
 	// Depth, not the last segment alone, tells a namespace's events from a
 	// namespace that is called "events".

@@ -1,0 +1,59 @@
+package rules
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+)
+
+type metrics struct {
+	successful, invalid, allWarn prometheus.Gauge
+	successes, failures, lost    prometheus.Counter
+}
+
+func newMetrics(registerer prometheus.Registerer) metrics {
+	factory := promauto.With(registerer)
+	reloads := factory.NewCounterVec(prometheus.CounterOpts{
+		Name: "quotaproxy_config_reloads_total",
+		Help: "Reloads of the configuration file.",
+	}, []string{"result"})
+	m := metrics{
+		successes: reloads.WithLabelValues("success"),
+		failures:  reloads.WithLabelValues("failure"),
+		successful: factory.NewGauge(prometheus.GaugeOpts{
+			Name: "quotaproxy_config_reload_successful",
+			Help: "0 if the last reload of the configuration file failed and older rules are in force, else 1.",
+		}),
+		invalid: factory.NewGauge(prometheus.GaugeOpts{
+			Name: "quotaproxy_stored_rules_invalid",
+			Help: "Keys under /quotaproxy/ that are malformed and skipped.",
+		}),
+		lost: factory.NewCounter(prometheus.CounterOpts{
+			Name: "quotaproxy_stored_rules_deleted_total",
+			Help: "Stored rules and overrides that disappeared from etcd other than by expiring.",
+		}),
+		allWarn: factory.NewGauge(prometheus.GaugeOpts{
+			Name: "quotaproxy_all_warn",
+			Help: "1 while `quota mode warn` keeps every group in warn mode, else 0.",
+		}),
+	}
+	m.successful.Set(1)
+	return m
+}
+
+func (m metrics) reloaded(ok bool) {
+	if ok {
+		m.successful.Set(1)
+		m.successes.Inc()
+	} else {
+		m.successful.Set(0)
+		m.failures.Inc()
+	}
+}
+
+func (m metrics) setAllWarn(on bool) {
+	if on {
+		m.allWarn.Set(1)
+	} else {
+		m.allWarn.Set(0)
+	}
+}
