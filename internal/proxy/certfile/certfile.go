@@ -85,7 +85,7 @@ func cutShort(data []byte) bool {
 	for {
 		block, rest := pem.Decode(data)
 		if block == nil {
-			return bytes.Contains(rest, []byte("-----"))
+			return bytes.Contains(rest, []byte("-----BEGIN"))
 		}
 		data = rest
 	}

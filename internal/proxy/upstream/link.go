@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"context"
+	"errors"
 	"io"
 	"slices"
 	"sync"
@@ -72,7 +73,7 @@ func (l *link) invoke(ctx context.Context, method string, request, reply any, op
 		if err != nil {
 			return err
 		}
-		if err := stream.SendMsg(request); err != nil && err != io.EOF {
+		if err := stream.SendMsg(request); err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
 		return stream.RecvMsg(reply)
@@ -112,47 +113,39 @@ func (l *link) newLastingStream(ctx context.Context, desc *grpc.StreamDesc, meth
 		attempt, cancel := context.WithCancel(ctx)
 		release := sync.OnceFunc(func() {
 			cancel()
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			conn.open--
+			l.release(conn)
 		})
-		// Only a wait on a working connection means that it is full. On any
-		// other the attempt runs its course, and fails with the real cause.
-		if conn.GetState() != connectivity.Ready {
-			awaitConnected(ctx, conn.ClientConn)
-		}
-		timer := time.AfterFunc(fullAfter, func() {
-			if conn.GetState() == connectivity.Ready {
-				cancel()
-			}
-		})
+		connected := conn.GetState() == connectivity.Ready
+		timer := time.AfterFunc(fullAfter, cancel)
 		stream, err := conn.NewStream(attempt, desc, method, append(slices.Clip(opts), grpc.OnFinish(func(error) { release() }))...)
-		late := !timer.Stop()
-		if err == nil && !late {
+		inTime := timer.Stop()
+		if inTime && err == nil {
 			return stream, nil
 		}
-		full := attempt.Err() != nil && status.Code(err) == codes.Canceled
 		release()
 		if ctx.Err() != nil {
 			return nil, status.FromContextError(ctx.Err()).Err()
 		}
-		if err != nil && (!late || !full || l.cut.Load()) {
+		if inTime {
 			return nil, err
 		}
-		// No message has been sent, so the stream may start again.
-		l.mu.Lock()
-		conn.capacity = max(conn.open, 1)
-		l.mu.Unlock()
+		// No message has been sent, so the stream may start again. Only a wait
+		// on a working connection means that it is full.
+		if err != nil && connected && conn.GetState() == connectivity.Ready {
+			l.mu.Lock()
+			conn.capacity = max(conn.open, 1)
+			l.mu.Unlock()
+		}
 	}
 }
 
-// awaitConnected returns once an attempt to connect has succeeded or failed.
-func awaitConnected(ctx context.Context, conn *grpc.ClientConn) {
-	conn.Connect()
-	if conn.GetState() == connectivity.Idle {
-		conn.WaitForStateChange(ctx, connectivity.Idle)
+func (l *link) release(conn *lastingConn) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	// Forget the limit when that costs nothing: etcd may restart with another.
+	if conn.open--; conn.open == 0 {
+		conn.capacity = 0
 	}
-	conn.WaitForStateChange(ctx, connectivity.Connecting)
 }
 
 // acquire counts one more stream on the first connection that has room.
