@@ -1,0 +1,100 @@
+package survey
+
+import (
+	"cmp"
+	"maps"
+	"math/bits"
+	"slices"
+	"strings"
+
+	"github.com/quotaproxy/quotaproxy/config"
+	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+	"github.com/quotaproxy/quotaproxy/internal/rules"
+)
+
+const (
+	headroom       = 2
+	leastLimit     = 1 << 20
+	mostPrefixes   = 20
+	mostOverrides  = 10
+	leastTenants   = 3
+	eventsPerShare = 4 // events get a quarter of their namespace's limit
+)
+
+// Suggest returns warn-mode rules under which every group is at most half full.
+func Suggest(index *accounting.Index) ([]config.Rule, error) {
+	clusters, taken := findClusters(index), names{}
+	suggested := clusterRules(clusters, "namespace", taken)
+	for _, node := range Tree(index, nil, 2, mostPrefixes).Children {
+		prefix := string(node.Path)
+		if !node.IsPrefix() || !spellable(prefix) || prefix == keyspace.ReservedPrefix || overlaps(clusters, prefix) {
+			continue
+		}
+		// The rule around the tenants is what stops a client that invents new ones.
+		name := taken.claim(prefix)
+		suggested = append(suggested, config.Rule{Name: name, Prefixes: []string{prefix}})
+		if node.Prefixes >= leastTenants {
+			suggested = append(suggested, config.Rule{Name: taken.claim(name + "-each"), Prefixes: []string{prefix + "{name}/"}})
+		}
+	}
+
+	compiled, err := rules.Compile(suggested)
+	if err != nil {
+		return nil, err
+	}
+	needs := make(map[string]map[string]int64, len(suggested)) // by rule, then by the rest of the group's name
+	for _, rule := range suggested {
+		needs[rule.Name] = map[string]int64{}
+	}
+	for group, usage := range accounting.NewLedger(compiled, index, 0).Groups() {
+		rule, rest, _ := strings.Cut(group, "/")
+		if namespace, isEvents := strings.CutSuffix(rest, "/events"); isEvents {
+			rest, usage.Bytes = namespace, usage.Bytes*eventsPerShare
+		}
+		needs[rule][rest] = max(needs[rule][rest], usage.Bytes)
+	}
+	for i := range suggested {
+		setLimits(&suggested[i], needs[suggested[i].Name])
+	}
+	return suggested, nil
+}
+
+func overlaps(clusters []cluster, prefix string) bool {
+	return slices.ContainsFunc(slices.Concat(clusters...), func(root string) bool {
+		return strings.HasPrefix(root+"/", prefix) || strings.HasPrefix(prefix, root+"/")
+	})
+}
+
+var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)
+
+// setLimits gives the few largest groups overrides, so that one giant does not
+// set the limit for everyone.
+func setLimits(rule *config.Rule, needs map[string]int64) {
+	largest := slices.SortedFunc(maps.Keys(needs), func(a, b string) int {
+		return cmp.Or(cmp.Compare(needs[b], needs[a]), cmp.Compare(a, b))
+	})
+	giants := min(len(largest)/leastTenants, mostOverrides)
+	common := limitFor(0)
+	if len(largest) > 0 {
+		common = limitFor(needs[largest[giants]])
+	}
+	rule.Mode, rule.MaxBytes = keyspace.Warn.String(), &common
+	for _, name := range largest[:giants] {
+		limit := limitFor(needs[name])
+		if limit == common {
+			break
+		}
+		override := config.Override{Match: globEscaper.Replace(name), Settings: config.Settings{MaxBytes: &limit}}
+		if rule.Kubernetes != nil && keyspace.SystemNamespace([]byte(name)) {
+			// Naming it ends its exemption, and it should not turn hard along with the rule.
+			override.Mode = keyspace.Warn.String()
+		}
+		rule.Overrides = append(rule.Overrides, override)
+	}
+}
+
+// limitFor adds headroom and rounds up to a power of two.
+func limitFor(bytes int64) config.Size {
+	return 1 << bits.Len64(uint64(max(bytes*headroom, leastLimit)-1))
+}

@@ -1,0 +1,130 @@
+package survey
+
+import (
+	"bytes"
+	"flag"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"go.yaml.in/yaml/v3"
+	"pgregory.net/rapid"
+
+	"github.com/quotaproxy/quotaproxy/config"
+	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+	"github.com/quotaproxy/quotaproxy/internal/rules"
+)
+
+func init() {
+	// A fixed seed keeps CI repeatable; -rapid.seed on the command line still wins.
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		panic(err)
+	}
+}
+
+func indexOf(sizes map[string]int64) *accounting.Index {
+	index := accounting.NewIndex()
+	for key, size := range sizes {
+		index.Set([]byte(key), accounting.Entry{Size: size, ModRevision: 1})
+	}
+	return index
+}
+
+func keyspaces(pieces ...string) *rapid.Generator[map[string]int64] {
+	key := rapid.Map(rapid.SliceOfN(rapid.SampledFrom(pieces), 1, 6), func(parts []string) string { return strings.Join(parts, "") })
+	return rapid.MapOfN(key, rapid.Int64Range(1, 50<<20), 0, 60)
+}
+
+func TestTreeEqualsNaiveSums(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		keys := keyspaces("/", "/", "a", "b", "-", "\xff")
+		live, history := keys.Draw(t, "live"), keys.Draw(t, "history")
+		depth, width := rapid.IntRange(1, 4).Draw(t, "depth"), rapid.IntRange(1, 4).Draw(t, "width")
+		var check func(n, unpruned *Node)
+		check = func(n, unpruned *Node) {
+			sum := func(sizes map[string]int64) (u accounting.Usage) {
+				for key, size := range sizes {
+					if key == string(n.Path) || (len(n.Path) == 0 || n.IsPrefix()) && strings.HasPrefix(key, string(n.Path)) {
+						u = u.Add(accounting.Usage{Bytes: size, Keys: 1})
+					}
+				}
+				return u
+			}
+			if n.Usage != sum(live) || n.History != sum(history).Bytes {
+				t.Fatalf("%q has %v and %d, want %v and %d", n.Path, n.Usage, n.History, sum(live), sum(history).Bytes)
+			}
+			if len(n.Children) != min(width, len(unpruned.Children)) {
+				t.Fatalf("%q keeps %d of %d children", n.Path, len(n.Children), len(unpruned.Children))
+			}
+			for i, child := range n.Children {
+				if !bytes.Equal(child.Path, unpruned.Children[i].Path) || i > 0 && child.Weight() > n.Children[i-1].Weight() {
+					t.Fatalf("%q does not keep its heaviest children in order", n.Path)
+				}
+				check(child, unpruned.Children[i])
+			}
+		}
+		check(Tree(indexOf(live), indexOf(history), depth, width), Tree(indexOf(live), indexOf(history), depth, 1000))
+	})
+}
+
+func TestFindClusters(t *testing.T) {
+	for want, keys := range map[string][]string{
+		"[]":                               {"/t/a/b", "/registry/images/alpine"},
+		"[[/registry]]":                    {"/registry/pods/a/b", "/registry/configmaps/namespaces/kube-system"},
+		"[[/c-1] [/c]]":                    {"/c/namespaces/kube-system", "/c-1/namespaces/kube-system", "/c/pods/namespaces/kube-system"},
+		"[[/kubernetes.io /openshift.io]]": {"/kubernetes.io/namespaces/kube-system", "/openshift.io/routes/a/b"},
+		"[[]]":                             {"/namespaces/kube-system", "/{x}/namespaces/kube-system"},
+	} {
+		sizes := map[string]int64{}
+		for _, key := range keys {
+			sizes[key] = 100
+		}
+		if got := fmt.Sprint(findClusters(indexOf(sizes))); got != want {
+			t.Errorf("%q: found %s, want %s", keys, got, want)
+		}
+		if _, err := rules.Compile(KubernetesRules(indexOf(sizes))); err != nil {
+			t.Errorf("%q: %v", keys, err)
+		}
+	}
+}
+
+func TestSuggestionsAreValidAndLeaveHeadroom(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		index := indexOf(keyspaces("/", "/t/", "/t/", "t/", "a/", "b/", "events/", "*/", "[/", `\/`, "%/", " /", "\xff/", "k", "/namespaces/kube-system",
+			"/registry/pods/", "/registry/events/", "kube-system/", "/quotaproxy/").Draw(t, "keys"))
+		suggested, err := Suggest(index)
+		if err != nil {
+			t.Fatal(err)
+		}
+		text, err := yaml.Marshal(map[string][]config.Rule{"quotas": suggested})
+		if err != nil {
+			t.Fatal(err)
+		}
+		cfg, err := config.Parse(text)
+		if err != nil {
+			t.Fatalf("%v in\n%s", err, text)
+		}
+		compiled, err := rules.Compile(cfg.Quotas)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for group, usage := range accounting.NewLedger(compiled, index, 1).Groups() {
+			if limits := (keyspace.Policy{Rules: compiled}).Limits(group); limits.Mode != keyspace.Warn || limits.MaxBytes < headroom*usage.Bytes {
+				t.Fatalf("%s holds %d under %+v:\n%s", group, usage.Bytes, limits, text)
+			}
+		}
+	})
+}
+
+func TestAGiantGetsAnOverride(t *testing.T) {
+	suggested, err := Suggest(indexOf(map[string]int64{"/t/a/k": 100, "/t/b/k": 900 << 10, "/t/giant/k": 50 << 20}))
+	if err != nil {
+		t.Fatal(err)
+	}
+	each := suggested[slices.IndexFunc(suggested, func(r config.Rule) bool { return r.Name == "t-each" })]
+	if *each.MaxBytes != 2<<20 || len(each.Overrides) != 1 || each.Overrides[0].Match != "giant" || *each.Overrides[0].MaxBytes != 128<<20 {
+		t.Errorf("got %v with %+v", each.MaxBytes, each.Overrides)
+	}
+}
