@@ -23,8 +23,10 @@ var groupOrders = map[string]func(a, b api.Group) int{
 	"growth":   descending(func(g api.Group) int64 { return g.GrowthBytes }),
 	"written":  descending(func(g api.Group) int64 { return int64(g.WrittenBytes) }),
 	"refusals": descending(func(g api.Group) int64 { return int64(g.Rejected + g.Warned) }),
-	"history":  descending(func(g api.Group) int64 { return *cmp.Or(g.HistoryBytes, new(int64)) }),
+	"history":  descending(historyOf),
 }
+
+func historyOf(g api.Group) int64 { return *cmp.Or(g.HistoryBytes, new(int64)) }
 
 func descending(figure func(api.Group) int64) func(a, b api.Group) int {
 	return func(a, b api.Group) int { return cmp.Compare(figure(b), figure(a)) }
@@ -43,7 +45,7 @@ func addListFlags(cmd *cobra.Command, moreOrders ...string) *listFlags {
 	addChoice(cmd, &f.state, "state", "", "only groups in this state", string(enforce.OK), string(enforce.Warning), string(enforce.Exceeded))
 	addChoice(cmd, &f.mode, "mode", "", "only groups in this mode", "warn", "hard")
 	cmd.Flags().StringVar(&f.search, "search", "", "only groups whose name contains this `text`")
-	cmd.Flags().IntVarP(&f.limit, "limit", "n", 0, "at most this many groups (0: all)")
+	cmd.Flags().IntVarP(&f.limit, "limit", "n", 0, "list at most this many groups")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if f.limit < 0 {
 			return errors.New("--limit cannot be negative")

@@ -1,0 +1,177 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/quotaproxy/quotaproxy/config"
+	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/accounting/follower"
+	"github.com/quotaproxy/quotaproxy/internal/accounting/snapshot"
+	"github.com/quotaproxy/quotaproxy/internal/admin/api"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+	"github.com/quotaproxy/quotaproxy/internal/rules"
+	"github.com/quotaproxy/quotaproxy/internal/survey"
+)
+
+const (
+	maxDepth      = 32
+	statusTimeout = 5 * time.Second
+)
+
+type scanFlags struct {
+	etcd             *etcdFlags
+	list             *listFlags
+	format           *output
+	snapshot, config string
+	suggest          bool
+	depth            int
+}
+
+// contents is what a scan read.
+type contents struct {
+	live     *accounting.Index
+	history  *accounting.Index // each key's old revisions as one size; nil unless from a snapshot
+	revision int64
+	database *api.Database
+}
+
+func init() { register(newScanCommand) }
+
+func newScanCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "scan",
+		Short: "Show what fills an etcd or a snapshot, with no proxy",
+		Long: `Read every key of an etcd or of a snapshot, and change nothing.
+
+With no --config, show a tree of prefixes, and namespaces and resources for any
+Kubernetes cluster found. With --config, show that file's groups and who would
+be over. A snapshot also shows history: the bytes of old revisions.`,
+		Example: `  quotaproxy scan --endpoints https://10.0.0.1:2379 --cacert ca.crt --cert etcd.crt --key etcd.key
+  quotaproxy scan --snapshot backup.db --suggest > quotaproxy.yaml
+  quotaproxy scan --snapshot backup.db --config quotaproxy.yaml --state exceeded`,
+		Args: arguments(0, 0),
+	}
+	f := &scanFlags{etcd: addEtcdFlags(cmd), list: addListFlags(cmd, "history"), format: addOutputFlag(cmd)}
+	cmd.Flags().StringVar(&f.snapshot, "snapshot", "", "read this snapshot, or a stopped member's db `file`")
+	cmd.Flags().StringVarP(&f.config, "config", "c", "", "group keys by the rules in this `file`")
+	cmd.Flags().BoolVar(&f.suggest, "suggest", false, "print warn-mode rules that fit, as a configuration file")
+	cmd.Flags().IntVar(&f.depth, "depth", 3, "levels of the tree of prefixes")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return f.run(cmd) }
+	return cmd
+}
+
+func (f *scanFlags) run(cmd *cobra.Command) (err error) {
+	switch {
+	case cmd.Flags().Changed("snapshot") && f.snapshot == "":
+		return errors.New("--snapshot needs a file name")
+	case f.snapshot != "" && cmd.Flags().Changed("endpoints"):
+		return errors.New("give --snapshot or --endpoints, not both")
+	case f.suggest && f.config != "":
+		return errors.New("--suggest writes a new configuration, so it takes no --config")
+	case f.depth < 1 || f.depth > maxDepth:
+		return fmt.Errorf("--depth must be from 1 to %d", maxDepth)
+	}
+	var compiled *keyspace.Rules
+	var fileEtcd *config.Etcd
+	if f.config != "" {
+		var cfg *config.Config
+		if cfg, compiled, err = loadRules(f.config); err != nil {
+			return err
+		}
+		fileEtcd = &cfg.Etcd
+	}
+	var read contents
+	if f.snapshot != "" {
+		read, err = readSnapshot(cmd, f.snapshot)
+	} else {
+		read, err = f.readEtcd(cmd, fileEtcd)
+	}
+	switch {
+	case err != nil:
+		return err
+	case f.suggest:
+		return showSuggestion(f.format, read)
+	case compiled != nil:
+		return f.showGroups(newScanReport(read, compiled))
+	}
+	if compiled, err = rules.Compile(survey.KubernetesRules(read.live)); err != nil {
+		return err
+	}
+	report := newScanReport(read, compiled)
+	root := survey.Tree(read.live, read.history, f.depth, treeWidth)
+	report.Tree = new(newBranch(root, root.Weight()))
+	return f.showStructure(report)
+}
+
+func (f *scanFlags) readEtcd(cmd *cobra.Command, fallback *config.Etcd) (read contents, err error) {
+	cluster, err := f.etcd.connect(cmd, fallback)
+	if err != nil {
+		return read, err
+	}
+	defer cluster.Close()
+	draw, erase := newProgress(cmd.ErrOrStderr(), "keys")
+	defer erase()
+	if read.live, read.revision, err = follower.Scan(cmd.Context(), cluster.Own(), follower.ScanOptions{Progress: draw}); err != nil {
+		return read, err
+	}
+	ctx, cancel := context.WithTimeout(cmd.Context(), statusTimeout)
+	defer cancel()
+	read.database, _ = api.ReadDatabase(ctx, cluster.Own()) // a user who may only read keys gets the rest
+	return read, nil
+}
+
+func readSnapshot(cmd *cobra.Command, path string) (contents, error) {
+	draw, erase := newProgress(cmd.ErrOrStderr(), "revisions")
+	defer erase()
+	read := contents{history: accounting.NewIndex()}
+	addOld := func(key []byte, size int64) {
+		entry, _ := read.history.Get(key)
+		entry.Size += size
+		read.history.Set(key, entry)
+	}
+	// Read takes no context, and Ctrl-C should not have to wait for gigabytes.
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		read.live, read.revision, err = snapshot.Read(path, addOld, draw)
+		done <- err
+	}()
+	select {
+	case <-cmd.Context().Done():
+		return contents{}, context.Cause(cmd.Context())
+	case err := <-done:
+		if err != nil {
+			return contents{}, err
+		}
+	}
+	if info, err := os.Stat(path); err == nil {
+		read.database = &api.Database{Bytes: info.Size()}
+	}
+	return read, nil
+}
+
+func showSuggestion(format *output, read contents) error {
+	suggested, err := survey.Suggest(read.live)
+	if err != nil {
+		return err
+	}
+	if len(suggested) == 0 {
+		return fmt.Errorf("nothing to suggest: found no Kubernetes cluster and no prefix ending in a slash among %s", plural(read.live.Len(), "key"))
+	}
+	file := map[string][]config.Rule{"quotas": suggested}
+	return show(format, file, func(w io.Writer, file map[string][]config.Rule) {
+		fmt.Fprintf(w, "# Suggested by quotaproxy scan at revision %d. Every group has room to double,\n# and warn mode refuses nothing.\n", read.revision)
+		encoder := yaml.NewEncoder(w)
+		encoder.SetIndent(2)
+		_ = encoder.Encode(file) // show reports a failed write
+		_ = encoder.Close()
+	})
+}
