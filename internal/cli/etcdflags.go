@@ -26,6 +26,7 @@ type etcdFlags struct {
 	set         *pflag.FlagSet
 	client      upstream.Client
 	dialTimeout time.Duration
+	unattended  bool // never ask for a password
 }
 
 func addEtcdFlags(cmd *cobra.Command) *etcdFlags {
@@ -93,7 +94,7 @@ func (f *etcdFlags) readPassword(cmd *cobra.Command) error {
 	}
 	stdin := int(os.Stdin.Fd())
 	state, err := term.GetState(stdin)
-	if err != nil {
+	if err != nil || f.unattended {
 		return errors.New("--user needs a password: write name:password, or set --password or ETCDCTL_PASSWORD")
 	}
 	fmt.Fprint(cmd.ErrOrStderr(), "Password: ")

@@ -1,0 +1,90 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/quotaproxy/quotaproxy/config"
+	"github.com/quotaproxy/quotaproxy/internal/rules"
+)
+
+func newQuotaSetCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "set NAME",
+		Short: "Store a rule, or other limits for one group",
+		Long: `With --prefix, --range or --kubernetes, store a rule. It replaces the file's rule
+of that name.
+
+With limits alone, amend the stored rule of that name, or else override the
+limits of the one group of that name. Limits stored earlier are kept.`,
+		Example: `  quotaproxy quota set billing --prefix /billing/ --max-bytes 100MiB --mode hard
+  quotaproxy quota set tenants/acme --max-bytes 2GiB --for 2h`,
+		Args:              arguments(1, 1),
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	etcd, format, ttl := addEtcdFlags(cmd), addOutputFlag(cmd), addExpiryFlag(cmd)
+	var change config.Rule
+	var kubernetes config.Kubernetes
+	flags := cmd.Flags()
+	flags.StringArrayVar(&change.Prefixes, "prefix", nil, "select keys by this `prefix`, which may hold * and {name}; repeatable")
+	flags.StringArrayVar(&change.Except, "except", nil, "leave out this `prefix`; repeatable")
+	flags.Func("range", "select the keys in `START,END`, without END; repeatable", func(text string) error {
+		ends := strings.Split(text, ",")
+		if len(ends) != 2 {
+			return errors.New("want START,END with exactly one comma")
+		}
+		change.Ranges = append(change.Ranges, config.Range{Start: ends[0], End: ends[1]})
+		return nil
+	})
+	flags.StringArrayVar(&kubernetes.Prefix, "kubernetes", nil, "select Kubernetes objects under this `prefix`, like /registry; repeatable")
+	addChoice(cmd, &kubernetes.Per, "per", "", "with --kubernetes: what a group is (default namespace)", "namespace", "resource", "cluster")
+	addChoice(cmd, &change.Mode, "mode", "", "what happens at a limit", "warn", "hard")
+	addSetting(flags, &change.MaxBytes, config.ParseSize, "max-bytes", "limit on the `size` of live keys and values")
+	addSetting(flags, &change.MaxKeys, parseCount, "max-keys", "limit on the `number` of keys")
+	addSetting(flags, &change.MaxWriteRate, config.ParseRate, "max-write-rate", "limit on the `rate` of writing, like 64MiB/min")
+	addSetting(flags, &change.WarnAt, config.ParsePercent, "warn-at", "`percent` of a limit at which the state turns to warning")
+	addSetting(flags, &change.Reserve, config.ParseSize, "reserve", "`size` of a Kubernetes group's reserve")
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		change.Name = args[0]
+		if len(kubernetes.Prefix) > 0 {
+			change.Kubernetes = &kubernetes
+		} else if kubernetes.Per != "" {
+			return errors.New("--per needs --kubernetes")
+		}
+		return etcd.withStore(cmd, func(ctx context.Context, store *rules.Store) error {
+			entry, err := store.Set(ctx, change, *ttl)
+			if err != nil {
+				return err
+			}
+			if entry.Kind == rules.KindOverride && !strings.Contains(entry.Name, "/") {
+				fmt.Fprintf(cmd.ErrOrStderr(), "Note: this overrides the one group named %[1]s, and no group named %[1]s/….\n", entry.Name)
+			}
+			return showEntries(format, storedEntries{Entries: []rules.Entry{entry}})
+		})
+	}
+	return cmd
+}
+
+// addSetting adds a flag that leaves setting nil unless it is given.
+func addSetting[T any](flags *pflag.FlagSet, setting **T, parse func(string) (T, error), name, usage string) {
+	flags.Func(name, usage, func(text string) error {
+		value, err := parse(text)
+		*setting = &value
+		return err
+	})
+}
+
+func parseCount(text string) (int64, error) {
+	n, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || n < 0 {
+		return 0, errors.New("want a whole number, 0 or more")
+	}
+	return n, nil
+}
