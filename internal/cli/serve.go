@@ -1,0 +1,77 @@
+package cli
+
+import (
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"go.uber.org/zap"
+
+	"github.com/quotaproxy/quotaproxy/config"
+	"github.com/quotaproxy/quotaproxy/internal/server"
+)
+
+func init() { register(newServeCommand) }
+
+func newServeCommand() *cobra.Command {
+	var path string
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the proxy",
+		Long: `Run the proxy until SIGINT or SIGTERM.
+
+Flags beat QUOTAPROXY_* variables, which beat the file. The file is read again
+when it changes, and on SIGHUP.`,
+		Example: "  quotaproxy serve --config quotaproxy.yaml --endpoints http://127.0.0.1:2379",
+		Args:    arguments(0, 0),
+		RunE:    func(cmd *cobra.Command, _ []string) error { return serve(cmd, path) },
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&path, "config", "", "configuration `file`")
+	flags.StringSlice("endpoints", config.Default().Etcd.Endpoints, "etcd's client `URLs`")
+	flags.String("data-dir", "", "`directory` of the checkpoint; empty means none")
+	addListenFlags(flags)
+	return cmd
+}
+
+func addListenFlags(flags *pflag.FlagSet) {
+	flags.String("listen", config.Default().Listen, "`address` for etcd's clients: HOST:PORT or unix://PATH")
+	flags.String("admin-listen", config.Default().Admin.Listen, "`address` for usage, metrics and health")
+}
+
+func serve(cmd *cobra.Command, path string) error {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
+	// A log pipe whose reader has gone must not end the proxy.
+	signal.Ignore(syscall.SIGPIPE)
+
+	cfg, err := config.Load(path, cmd.Flags())
+	if err != nil {
+		return err
+	}
+	log, level, err := server.NewLog(cfg.Log, cmd.ErrOrStderr())
+	if err != nil {
+		return err
+	}
+	log.Info("starting", zap.String("version", buildInfo().Version), zap.Int("rules", len(cfg.Quotas)))
+	s, err := server.Start(server.Options{Config: cfg, Path: path, Flags: cmd.Flags(), Log: log, Level: level})
+	if err != nil {
+		return err
+	}
+	for {
+		select {
+		case <-hangups:
+			s.Reload()
+			continue
+		case err = <-s.Failed():
+		case <-cmd.Context().Done():
+		}
+		log.Info("shutting down")
+		s.Stop()
+		log.Info("stopped")
+		return err
+	}
+}

@@ -1,0 +1,120 @@
+// Package server puts the parts of a running proxy together, starts them in the
+// order in which they depend on each other, and stops them in reverse.
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/spf13/pflag"
+	"go.uber.org/zap"
+
+	"github.com/quotaproxy/quotaproxy/config"
+	"github.com/quotaproxy/quotaproxy/internal/enforce"
+	"github.com/quotaproxy/quotaproxy/internal/proxy/upstream"
+	"github.com/quotaproxy/quotaproxy/internal/rules"
+)
+
+// Options configures Start. Only Config is required.
+type Options struct {
+	Config *config.Config
+	// Path and Flags are what Config was loaded from. With no Path nothing is reloaded.
+	Path  string
+	Flags *pflag.FlagSet
+
+	Log   *zap.Logger
+	Level *zap.AtomicLevel // follows log.level across reloads
+}
+
+// Server is a running proxy.
+type Server struct {
+	Options
+	registry *prometheus.Registry
+	etcd     *upstream.Cluster
+	enforcer *enforce.Enforcer
+	rules    *rules.Live
+
+	clientAddr, adminAddr net.Addr
+	draining              atomic.Bool
+	failed                chan error
+	stops                 []func()
+	stopOnce              sync.Once
+}
+
+// Start returns once the listeners are open. It does not wait for etcd.
+func Start(o Options) (*Server, error) {
+	if o.Log == nil {
+		o.Log = zap.NewNop()
+	}
+	s := &Server{Options: o, registry: prometheus.NewRegistry(), failed: make(chan error, 1)}
+	s.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	for _, start := range []func() error{s.connect, s.startLedger, s.startAdmin, s.startKube, s.startProxy} {
+		if err := start(); err != nil {
+			s.Stop()
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+// ClientAddr returns the address on which etcd's clients are served.
+func (s *Server) ClientAddr() net.Addr { return s.clientAddr }
+
+// AdminAddr returns the admin listener's address, or nil if there is none.
+func (s *Server) AdminAddr() net.Addr { return s.adminAddr }
+
+// Enforcer returns the server's enforcer.
+func (s *Server) Enforcer() *enforce.Enforcer { return s.enforcer }
+
+// Failed delivers the error of a listener that has stopped by itself.
+func (s *Server) Failed() <-chan error { return s.failed }
+
+// Stop turns unready, lets calls finish for up to shutdown_timeout, and saves
+// the checkpoint.
+func (s *Server) Stop() {
+	s.stopOnce.Do(func() {
+		s.draining.Store(true)
+		for _, stop := range slices.Backward(s.stops) {
+			stop()
+		}
+	})
+}
+
+func (s *Server) onStop(stop func()) { s.stops = append(s.stops, stop) }
+
+// background runs a loop until its turn comes in Stop.
+func (s *Server) background(run func(context.Context)) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var wg sync.WaitGroup
+	wg.Go(func() { run(ctx) })
+	s.onStop(func() {
+		cancel()
+		wg.Wait()
+	})
+}
+
+// serve runs a listener's loop, and reports it if that ends before Stop.
+func (s *Server) serve(name string, loop func() error) {
+	go func() {
+		if err := loop(); !s.draining.Load() {
+			select {
+			case s.failed <- errors.Join(fmt.Errorf("the %s listener stopped", name), err):
+			default:
+			}
+		}
+	}()
+}
+
+func (s *Server) connect() (err error) {
+	if s.etcd, err = upstream.Open(s.Config.Etcd, s.Log); err == nil {
+		s.onStop(func() { _ = s.etcd.Close() })
+	}
+	return err
+}
