@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/url"
 	"os"
+	"syscall"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
@@ -53,7 +54,10 @@ func Run(ctx context.Context, o Options) error {
 	cfg.Listen, cfg.Admin.Listen, cfg.Etcd.Endpoints = o.Listen, o.AdminListen, []string{etcdURL}
 	s, err := server.Start(server.Options{Config: cfg})
 	if err != nil {
-		return fmt.Errorf("%w (choose other addresses with --listen and --admin-listen)", err)
+		if errors.Is(err, syscall.EADDRINUSE) {
+			err = fmt.Errorf("%w (choose other addresses with --listen and --admin-listen)", err)
+		}
+		return err
 	}
 	defer s.Stop()
 	client, err := clientv3.New(clientv3.Config{Endpoints: []string{urlOf(s.ClientAddr())}, Logger: zap.NewNop()})
