@@ -70,26 +70,33 @@ type record struct {
 
 // encode returns the entry's value, and the entry as a proxy will read it.
 // What a proxy would skip is an error here, and is never written.
-func (e Entry) encode() (value []byte, read Entry, err error) {
+func (e Entry) encode() ([]byte, Entry, error) {
+	value, err := e.marshal()
+	if err != nil {
+		return nil, e, err
+	}
+	if e, err = decodeEntry(e.Key(), value); err != nil {
+		return nil, e, err
+	}
+	value, err = e.marshal() // again, since reading turns "HARD" into "hard"
+	return value, e, err
+}
+
+func (e Entry) marshal() (value []byte, err error) {
 	r := record{Version: formatVersion, Expires: e.Expires}
 	switch e.Kind {
 	case KindRule:
-		if err := checkUTF8(e.Rule); err != nil {
-			return nil, read, err
-		}
 		r.Rule, err = json.Marshal(e.Rule)
+		err = cmp.Or(err, checkUTF8(e.Rule))
 	case KindOverride:
 		r.Settings, err = json.Marshal(e.Settings)
 	case KindMode:
 		r.Mode = "warn"
 	}
-	if err == nil {
-		value, err = json.Marshal(r)
+	if err != nil {
+		return nil, err
 	}
-	if err == nil {
-		read, err = decodeEntry(e.Key(), value)
-	}
-	return value, read, err
+	return json.Marshal(r)
 }
 
 // checkUTF8 refuses selectors that JSON would silently alter.

@@ -1,0 +1,41 @@
+package rules
+
+import (
+	"testing"
+	"time"
+
+	"github.com/quotaproxy/quotaproxy/config"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+)
+
+func TestCompileCarriesEverySetting(t *testing.T) {
+	cfg, err := config.Parse([]byte(`quotas:
+- name: ns
+  kubernetes: {prefix: /k, events: 50%, except_resources: leases}
+  mode: hard
+  max_bytes: 1000
+  max_keys: 10
+  max_write_rate: 200/s
+  warn_at: 90%
+  overrides: [{match: a, reserve: 60}]
+- {name: kinds, kubernetes: {prefix: /k, per: resource}}
+- {name: rest, ranges: {start: /k, end: /l}, except: /k/events/}
+`))
+	must(t, err)
+	compiled, err := Compile(cfg.Quotas)
+	must(t, err)
+	want := keyspace.Limits{Mode: keyspace.Hard, MaxBytes: 500, MaxKeys: 5, Rate: keyspace.Rate{Bytes: 100, Per: time.Second},
+		WarnAt: 0.9, Kubernetes: true, Reserve: 30, Source: keyspace.SourceOverride}
+	if got := (keyspace.Policy{Rules: compiled}).Limits("ns/a/events"); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+	for key, want := range map[string]string{"/k/events/a/e": " ns/a/events kinds/events", "/k/leases/a/l": " kinds/leases rest"} {
+		got := ""
+		for _, m := range compiled.Match([]byte(key), new(keyspace.Matches)) {
+			got += " " + string(m.Group)
+		}
+		if got != want {
+			t.Errorf("%s is in %q, want %q", key, got, want)
+		}
+	}
+}
