@@ -132,6 +132,8 @@ func TestFaultsNameTheirPlaceAndCause(t *testing.T) {
 		{"quotas:\n  - prefixes: /a\n", `:2: quotas[0].name: every rule needs a name`},
 		{"quotas:\n  - name: a\n    prefixes: [/t/{x}/]\n", `:3: not valid YAML or JSON`},
 		{"log:\n\tlevel: info\n", `indent with spaces`},
+		{"log:\u00a0{}\nreplicas: 1\n", `:1: not valid YAML or JSON: mapping values are not allowed in this context (the line has a no-break space)`},
+		{"```yaml\nreplicas: 1\n```\n", `Markdown fence`},
 		{kube + "per: pod", `:4: rule "k": kubernetes.per: "pod" is not namespace, resource or cluster`},
 		{kube + "events: some", `kubernetes.events:`},
 		{kube + "resources: [pods, nodes]", `:4: rule "k": kubernetes.resources[1]: "nodes" can match nothing: keys spell it minions`},

@@ -55,7 +55,9 @@ var likelySlips = []struct {
 }{
 	{regexp.MustCompile(`^ *\t\s*[\w-]`), "indent with spaces, not tabs"},
 	{regexp.MustCompile(`^[^#"']*(\[[^#"']*/\{|: +\*([^\w]|$))`), `put patterns that hold { or * in quotes, like "/t/{tenant}/"`},
-	{regexp.MustCompile(`^\s*\x{a0}`), "the line is indented with no-break spaces"},
+	{regexp.MustCompile(`^[^#"']*\x{a0}`), "the line has a no-break space"},
+	{regexp.MustCompile("^\\s*```"), "remove the Markdown fence"},
+	{regexp.MustCompile(`^\s*//`), "JSON has no comments, and YAML's start with #"},
 }
 
 func syntaxProblem(data []byte, err error) error {
@@ -64,14 +66,15 @@ func syntaxProblem(data []byte, err error) error {
 	p := &problem{line: line, cause: "not valid YAML or JSON: " + parts[2]}
 	utf16 := bytes.HasPrefix(data, []byte("\xff\xfe")) || bytes.HasPrefix(data, []byte("\xfe\xff"))
 	for i, text := range bytes.Split(data, []byte("\n")) {
-		if utf16 || i+1 < line {
+		if utf16 {
 			continue
 		}
 		if !utf8.Valid(text) {
 			return &problem{line: i + 1, cause: "the text is not UTF-8: save the file as UTF-8"}
 		}
 		for _, slip := range likelySlips {
-			if slip.line.Match(text) {
+			// A stray word is noticed only on the line after it.
+			if i+2 >= line && slip.line.Match(text) {
 				return &problem{line: i + 1, cause: p.cause + " (" + slip.hint + ")"}
 			}
 		}
