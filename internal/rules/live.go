@@ -206,7 +206,6 @@ func (l *Live) apply(source string) {
 	l.options.Apply(policy.Rules, policy.Stored, policy.AllWarn)
 	l.applied = true
 	l.inForce.Store(&next)
-	l.metrics.setAllWarn(next.AllWarn)
 	logChanges(l.log.With(zap.String("source", source)), old, next)
 	logIdleOverrides(l.log, policy)
 }

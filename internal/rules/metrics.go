@@ -6,8 +6,8 @@ import (
 )
 
 type metrics struct {
-	successful, invalid, allWarn prometheus.Gauge
-	successes, failures, lost    prometheus.Counter
+	successful, invalid       prometheus.Gauge
+	successes, failures, lost prometheus.Counter
 }
 
 func newMetrics(registerer prometheus.Registerer) metrics {
@@ -31,10 +31,6 @@ func newMetrics(registerer prometheus.Registerer) metrics {
 			Name: "quotaproxy_stored_rules_deleted_total",
 			Help: "Stored rules and overrides that disappeared from etcd other than by expiring.",
 		}),
-		allWarn: factory.NewGauge(prometheus.GaugeOpts{
-			Name: "quotaproxy_all_warn",
-			Help: "1 while `quota mode warn` keeps every group in warn mode, else 0.",
-		}),
 	}
 	m.successful.Set(1)
 	return m
@@ -47,13 +43,5 @@ func (m metrics) reloaded(ok bool) {
 	} else {
 		m.successful.Set(0)
 		m.failures.Inc()
-	}
-}
-
-func (m metrics) setAllWarn(on bool) {
-	if on {
-		m.allWarn.Set(1)
-	} else {
-		m.allWarn.Set(0)
 	}
 }
