@@ -40,6 +40,7 @@ var (
 	groupsOmitted    = define(gauge, "groups_omitted", "Groups left out of the per-group series by admin.max_group_series.")
 	ungroupedBytes   = define(gauge, "ungrouped_bytes", "Size of the live keys that are in no group.")
 	ungroupedKeys    = define(gauge, "ungrouped_keys", "Live keys that are in no group.")
+	allWarn          = define(gauge, "all_warn", "1 while 'quota mode warn' is in force.")
 
 	ledgerStale    = define(gauge, "ledger_stale", "1 while the ledger is not built or cannot catch up with etcd.")
 	ledgerRevision = define(gauge, "ledger_revision", "The etcd revision of the ledger.")
@@ -88,6 +89,7 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	s.add(staleWrites, float64(health.StaleRejected), "rejected")
 	s.add(reservations, float64(health.Reservations))
 	s.add(waitingWrites, float64(health.Waiting))
+	s.add(allWarn, oneIf(policy.AllWarn))
 	if health.Revision == 0 {
 		return // a gap in a graph is truer than a dip to zero
 	}
