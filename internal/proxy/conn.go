@@ -76,7 +76,12 @@ func (s *Server) accept(raw net.Conn) {
 }
 
 // route hands c to the gRPC server or to the HTTP server.
-func (s *Server) route(c *conn) error {
+func (s *Server) route(c *conn) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = s.panicked("handshake", cause)
+		}
+	}()
 	defer context.AfterFunc(s.draining, func() { _ = c.raw.Close() })()
 	if err := c.SetDeadline(time.Now().Add(greetingTimeout)); err != nil {
 		return err

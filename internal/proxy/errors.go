@@ -84,6 +84,9 @@ func admissionStatus(err error) error {
 	if errors.Is(err, enforce.ErrReservedKey) {
 		return status.Error(codes.PermissionDenied, err.Error())
 	}
+	if errors.Is(err, enforce.ErrTooManyOps) {
+		return status.Error(codes.InvalidArgument, err.Error())
+	}
 	if _, isStatus := status.FromError(err); isStatus {
 		return err
 	}

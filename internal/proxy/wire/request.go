@@ -20,10 +20,6 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
 )
 
-// MaxOps bounds the compares and operations of one Txn, nested ones included.
-// Two bytes encode an operation, so the size limit alone does not bound memory.
-const MaxOps = 1 << 17
-
 // Request is what a call may write. It aliases the encoded message.
 type Request struct {
 	enforce.Write
@@ -180,8 +176,9 @@ func (p *txnParser) txn(msg []byte, depth int) (r Request, err error) {
 	}
 	f := fields{shape: txnShape, rest: msg}
 	for err == nil && f.next() {
-		if p.ops++; p.ops > MaxOps {
-			return r, fmt.Errorf("the Txn has more than %d compares and operations", MaxOps)
+		// Two bytes encode an operation, so the size limit alone does not bound memory.
+		if p.ops++; p.ops > enforce.MaxOps {
+			return r, fmt.Errorf("the Txn has more than %d compares and operations", enforce.MaxOps)
 		}
 		var puts bool
 		switch f.number {

@@ -1,0 +1,245 @@
+package wire
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3election/v3electionpb"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3lock/v3lockpb"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quotaproxy/quotaproxy/internal/enforce"
+)
+
+const testDepth = 8
+
+func sub(number protowire.Number, parts ...[]byte) []byte {
+	return protowire.AppendBytes(protowire.AppendTag(nil, number, protowire.BytesType), bytes.Join(parts, nil))
+}
+
+func text(number protowire.Number, s string) []byte { return sub(number, []byte(s)) }
+
+func varint(number protowire.Number, v uint64) []byte {
+	return protowire.AppendVarint(protowire.AppendTag(nil, number, protowire.VarintType), v)
+}
+
+func join(parts ...[]byte) []byte { return bytes.Join(parts, nil) }
+
+func nest(depth int) []byte {
+	msg := sub(2, sub(2, text(1, "k")))
+	for range depth - 1 {
+		msg = sub(2, sub(4, msg))
+	}
+	return msg
+}
+
+func parseTxn(msg []byte) (Request, error) { return Txn(msg, testDepth) }
+
+// update is the Txn that kube-apiserver sends.
+func update(key, value string) []byte {
+	return join(
+		sub(1, varint(2, uint64(pb.Compare_MOD)), text(3, key), varint(6, 7)),
+		sub(2, sub(2, text(1, key), text(2, value))),
+		sub(3, sub(1, text(1, key))),
+	)
+}
+
+var refused = []struct {
+	name  string
+	parse func([]byte) (Request, error)
+	msg   []byte
+	want  string
+}{
+	{"put sent twice in one op", parseTxn, sub(2, sub(2, text(1, "a"), text(2, "big")), sub(2, text(1, "b"))), "more than one request"},
+	{"range then put in one op", parseTxn, sub(2, sub(1, text(1, "a")), sub(2, text(1, "b"))), "more than one request"},
+	{"field 2^32+2", Put, join(text(1, "k"), protowire.AppendVarint(nil, (1<<32+2)<<3|2), []byte{1, 'v'}), "invalid field number"},
+	{"field 2^29", Put, join(text(1, "k"), protowire.AppendVarint(nil, 1<<29<<3), []byte{1}), "invalid field number"},
+	{"field 0", Put, []byte{0, 0}, "invalid field number"},
+	{"value as a varint", Put, join(text(1, "k"), varint(2, 1)), "wrong wire type"},
+	{"ignore_value as bytes", Put, join(text(1, "k"), text(5, "\x01")), "wrong wire type"},
+	{"wrong type in a range", parseTxn, sub(3, sub(1, text(1, "k"), text(7, ""))), "wrong wire type"},
+	{"wrong type in a compare", parseTxn, sub(1, varint(64, 1)), "wrong wire type"},
+	{"group", Put, join(protowire.AppendTag(nil, 9, protowire.StartGroupType), protowire.AppendTag(nil, 9, protowire.EndGroupType)), "unsupported wire type"},
+	{"cut short", Put, text(1, "key")[:3], "cut short"},
+	{"overflowing varint", Lock, join([]byte{2 << 3}, bytes.Repeat([]byte{0xff}, 9), []byte{2}), "overflowing"},
+	{"leader sent twice", Proclaim, join(sub(1, text(2, "a")), sub(1, varint(3, 1))), "leader twice"},
+	{"too deep", parseTxn, nest(testDepth + 1), "max_txn_depth"},
+	{"too many operations", parseTxn, bytes.Repeat(sub(2), enforce.MaxOps+1), "compares and operations"},
+}
+
+func TestRefusesAmbiguousEncodings(t *testing.T) {
+	for _, c := range refused {
+		if _, err := c.parse(c.msg); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s: got %v, want an error with %q", c.name, err, c.want)
+		}
+	}
+}
+
+var accepted = []struct {
+	reader string
+	msg    []byte
+}{
+	{"Txn", update("k", "v")},
+	{"Txn", nest(testDepth)},
+	{"Txn", join(sub(3, sub(3, text(1, "a"), text(2, "\x00"))), sub(2), text(99, "unknown"))},
+	{"Txn", sub(1, varint(2, 2), text(3, "k"), varint(6, 7), varint(4, 1))},
+	{"Txn", sub(1, varint(2, 1<<32+2), text(3, "k"), varint(6, 7))},
+	{"Txn", sub(1, varint(2, 2), text(3, "k"), varint(6, 7), text(64, "l"))},
+	{"Put", join(text(1, "a"), text(2, "long"), text(1, "b"), text(2, "v"), varint(5, 1<<40), varint(65, 1))},
+	{"Put", join(text(1, "a"), protowire.AppendFixed32(protowire.AppendTag(nil, 7, protowire.Fixed32Type), 1))},
+	{"Lock", join(text(1, "name"), varint(2, 0xabc), text(3, "not a value"))},
+	{"Lock", join(text(1, "name"), varint(2, 1<<63))},
+	{"Campaign", join(text(1, "name"), text(3, "value"))},
+	{"Proclaim", join(sub(1, text(1, "name"), text(2, "key"), varint(3, 2)), text(2, "value"))},
+	{"Proclaim", text(2, "value")},
+}
+
+// readers pairs each parser with etcd's own decoder.
+var readers = map[string]struct {
+	parse  func([]byte) (Request, error)
+	oracle func([]byte) (Request, error)
+}{
+	"Put": {Put, decoded(func(r *pb.PutRequest) Request { return single(modelPut(r)) })},
+	"Txn": {parseTxn, decoded(modelTxn)},
+	"Lock": {Lock, decoded(func(r *v3lockpb.LockRequest) Request {
+		return modelWaiter(r.Name, r.Lease, nil)
+	})},
+	"Campaign": {Campaign, decoded(func(r *v3electionpb.CampaignRequest) Request {
+		return modelWaiter(r.Name, r.Lease, r.Value)
+	})},
+	"Proclaim": {Proclaim, decoded(func(r *v3electionpb.ProclaimRequest) Request {
+		if r.Leader == nil {
+			return Request{}
+		}
+		return single(enforce.Op{Kind: enforce.Put, Key: r.Leader.Key, Value: r.Value})
+	})},
+}
+
+func decoded[T any, P interface {
+	*T
+	proto.Message
+}](model func(P) Request) func([]byte) (Request, error) {
+	return func(msg []byte) (Request, error) {
+		request := P(new(T))
+		if err := proto.Unmarshal(msg, request); err != nil {
+			return Request{}, err
+		}
+		return model(request), nil
+	}
+}
+
+func modelPut(r *pb.PutRequest) enforce.Op {
+	return enforce.Op{Kind: enforce.Put, Key: r.Key, Value: r.Value, KeepValue: r.IgnoreValue}
+}
+
+func modelWaiter(name []byte, lease int64, value []byte) Request {
+	op := enforce.Op{Kind: enforce.Put, Key: fmt.Appendf(nil, "%s/%x", name, lease), Value: value}
+	if lease == 0 {
+		op.Key, op.AnySuffix = fmt.Appendf(nil, "%s/", name), true
+	}
+	r := single(op)
+	r.Blocking = true
+	return r
+}
+
+func modelTxn(t *pb.TxnRequest) Request {
+	r := Request{Compares: len(t.Compare)}
+	for _, c := range t.Compare {
+		if c.Target == pb.Compare_MOD && c.Result == pb.Compare_EQUAL && len(c.RangeEnd) == 0 {
+			r.Guards = append(r.Guards, enforce.Guard{Key: c.Key, ModRevision: c.GetModRevision()})
+		}
+	}
+	r.Then, r.ThenPuts = modelOps(t.Success)
+	r.Else, r.ElsePuts = modelOps(t.Failure)
+	return r
+}
+
+func modelOps(requests []*pb.RequestOp) (ops []enforce.Op, puts bool) {
+	for _, request := range requests {
+		if p := request.GetRequestPut(); p != nil {
+			ops, puts = append(ops, modelPut(p)), true
+		} else if d := request.GetRequestDeleteRange(); d != nil {
+			ops = append(ops, enforce.Op{Kind: enforce.Delete, Key: d.Key, End: d.RangeEnd})
+		} else if t := request.GetRequestTxn(); t != nil {
+			nested := modelTxn(t)
+			ops = append(ops, enforce.Op{Kind: enforce.Nested, Then: nested.Then, Else: nested.Else})
+			puts = puts || nested.ThenPuts || nested.ElsePuts
+		}
+	}
+	return ops, puts
+}
+
+func TestAcceptsWhatAllVersionsReadAlike(t *testing.T) {
+	for _, c := range accepted {
+		if _, err := readers[c.reader].parse(c.msg); err != nil {
+			t.Errorf("%s %q: %v", c.reader, c.msg, err)
+		}
+	}
+}
+
+// Whatever a parser accepts, etcd's decoder reads as the same write.
+func FuzzAgainstEtcdsDecoder(f *testing.F) {
+	for _, c := range accepted {
+		f.Add(c.msg)
+	}
+	for _, c := range refused {
+		f.Add(c.msg[:min(len(c.msg), 100)])
+	}
+	f.Fuzz(func(t *testing.T, msg []byte) {
+		original := bytes.Clone(msg)
+		for name, reader := range readers {
+			got, err := reader.parse(msg)
+			if !bytes.Equal(msg, original) {
+				t.Fatalf("%s changed the message", name)
+			}
+			if err != nil {
+				continue
+			}
+			want, err := reader.oracle(msg)
+			if err != nil {
+				t.Fatalf("%s accepted what etcd cannot read: %v", name, err)
+			}
+			if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
+				t.Fatalf("%s (-etcd +ours):\n%s", name, diff)
+			}
+		}
+	})
+}
+
+func TestOutcomeIsInTheReplyPrefix(t *testing.T) {
+	const most = 1<<63 - 1
+	for _, succeeded := range []bool{true, false} {
+		reply := &pb.TxnResponse{Header: &pb.ResponseHeader{ClusterId: most, MemberId: most, Revision: most - 1, RaftTerm: most}, Succeeded: succeeded}
+		for range 100 {
+			nested := &pb.TxnResponse{Header: &pb.ResponseHeader{Revision: 1}, Succeeded: !succeeded}
+			reply.Responses = append(reply.Responses, &pb.ResponseOp{Response: &pb.ResponseOp_ResponseTxn{ResponseTxn: nested}})
+		}
+		msg, err := proto.Marshal(reply)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got, want := TxnReply(msg[:ReplyPrefix]), (Outcome{most - 1, succeeded}); got != want {
+			t.Errorf("got %+v, want %+v", got, want)
+		}
+	}
+	withPrevious := join(sub(1, varint(3, 9)), text(2, strings.Repeat("v", 1000)))
+	if got, want := Reply(withPrevious[:ReplyPrefix]), (Outcome{9, true}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
+func BenchmarkParseKubernetesUpdate(b *testing.B) {
+	msg := update("/registry/pods/team-a/web", strings.Repeat("v", 4096))
+	b.ReportAllocs()
+	for b.Loop() {
+		if _, err := Txn(msg, testDepth); err != nil {
+			b.Fatal(err)
+		}
+	}
+}
