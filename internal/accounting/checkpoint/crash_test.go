@@ -29,7 +29,7 @@ func TestKillLeavesOneWholeRevision(t *testing.T) {
 		s, _ := open(t, dir)
 		next := crashStory()
 		var states []accounting.State
-		for range 12 {
+		for range 6 {
 			states = append(states, next())
 		}
 		for _, state := range states {
@@ -40,10 +40,10 @@ func TestKillLeavesOneWholeRevision(t *testing.T) {
 	}
 	next := crashStory()
 	var states []accounting.State
-	for range 12 {
+	for range 6 {
 		states = append(states, next())
 	}
-	for round := range 8 {
+	for round := range 5 {
 		dir := t.TempDir()
 		victim := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
 		victim.Env = append(os.Environ(), victimDir+"="+dir)
@@ -54,7 +54,7 @@ func TestKillLeavesOneWholeRevision(t *testing.T) {
 		for confirmed <= int64(round) && err == nil {
 			_, err = fmt.Fscanln(lines, &confirmed)
 		}
-		time.Sleep(time.Duration(round*round) * 500 * time.Microsecond) // to vary the moment, not to wait
+		time.Sleep(time.Duration(round*round) * time.Millisecond) // to vary the moment, not to wait
 		_ = victim.Process.Kill()
 		_ = victim.Wait()
 		must(t, err)

@@ -124,7 +124,7 @@ type decoder struct {
 	err  error
 }
 
-// decode replays a log of the given size.
+// decode replays a log of at most the given size.
 func decode(log io.Reader, size int64) (accounting.State, error) {
 	d := &decoder{log: bufio.NewReaderSize(log, 64<<10), size: size}
 	state := accounting.State{Index: accounting.NewIndex()}

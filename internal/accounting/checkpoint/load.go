@@ -62,16 +62,12 @@ func readLog(txn *badger.Txn) (accounting.State, head, error) {
 		return accounting.State{}, h, err
 	}
 	checksum := crc32.New(castagnoli)
-	size, err := io.Copy(checksum, &blockReader{txn: txn, blocks: h.Blocks})
+	state, err := decode(io.TeeReader(&blockReader{txn: txn, blocks: h.Blocks}, checksum), int64(h.Blocks)*blockBytes)
+	if err == nil && checksum.Sum32() != h.Checksum {
+		err = errors.New("the log fails its checksum")
+	}
 	if err != nil {
 		return accounting.State{}, h, corrupt(err)
-	}
-	if checksum.Sum32() != h.Checksum {
-		return accounting.State{}, h, corrupt(errors.New("the log fails its checksum"))
-	}
-	state, err := decode(&blockReader{txn: txn, blocks: h.Blocks}, size)
-	if err != nil {
-		return state, h, corrupt(err)
 	}
 	state.Revision = h.Revision
 	return state, h, nil

@@ -203,6 +203,7 @@ func put(t testing.TB, client *clientv3.Client, key string, size int, options ..
 	ctx, cancel := context.WithTimeout(t.Context(), etcdtest.Patience)
 	defer cancel()
 	// A read waits out a restart of etcd; a write would fail with it.
+	client.ActiveConnection().ResetConnectBackoff()
 	_, err := client.Get(ctx, key)
 	must(t, err)
 	reply, err := client.Put(ctx, key, strings.Repeat("v", size), options...)

@@ -88,6 +88,7 @@ func TestNoticesAnotherHistory(t *testing.T) {
 				etcd.Restart()
 				rewrite(c.second)
 				link.Resume()
+				conn.ResetConnectBackoff()
 				if !running {
 					r = follow(t, Options{Conn: conn, Sink: r.sink, ClusterID: clusterID})
 				}
