@@ -4,11 +4,13 @@ package cli
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc/grpclog"
 )
 
 // commands build the subcommands. Each file adds its own with register.
@@ -19,6 +21,8 @@ func register(command func() *cobra.Command) { commands = append(commands, comma
 // Main runs the command in os.Args and returns the exit status. The command's
 // context ends on SIGINT or SIGTERM; a second signal ends the process.
 func Main() int {
+	// gRPC and etcd's gateway log bad requests to stderr, and may quote them.
+	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, io.Discard))
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop)

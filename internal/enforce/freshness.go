@@ -148,7 +148,9 @@ func (e *Enforcer) askHead(ctx context.Context, source Source) (stale, usable bo
 	})
 	if ctx.Err() == nil {
 		if e.etcdAnswers = err == nil; err != nil {
-			e.turnStale(r.asked, fmt.Errorf("etcd does not answer: %w", err))
+			cause := fmt.Errorf("cannot read etcd's revision: %w", err)
+			e.turnStale(r.asked, cause)
+			e.cause = cause
 		}
 	}
 	if err != nil || !e.following {

@@ -65,9 +65,11 @@ func endedBy(ctx context.Context) error {
 	return status.FromContextError(cause).Err()
 }
 
-// admissionStatus gives an error or a verdict of the enforcer its gRPC form.
+// admissionStatus gives an error or a verdict of the enforcer its gRPC form,
+// on its way to the client.
 func admissionStatus(err error) error {
 	if refusal, ok := errors.AsType[*enforce.Refusal](err); ok {
+		refusal.Delivered()
 		text := strings.ToValidUTF8(refusal.Error(), "?")
 		st := status.New(codes.ResourceExhausted, text)
 		detailed, err := st.WithDetails(&errdetails.QuotaFailure{
