@@ -16,6 +16,8 @@ type usage = accounting.Usage
 
 // Source answers linearizable questions about etcd.
 type Source interface {
+	// Head returns a revision beside an error if etcd answered, but from another
+	// history than the ledger's.
 	Head(ctx context.Context) (int64, error)
 	Stat(ctx context.Context, key []byte) (accounting.Entry, bool, error)
 }

@@ -147,7 +147,7 @@ func (e *Enforcer) askHead(ctx context.Context, source Source) (stale, usable bo
 		r.head, err = source.Head(ctx)
 	})
 	if ctx.Err() == nil {
-		if e.etcdAnswers = err == nil; err != nil {
+		if e.etcdAnswers = err == nil || r.head > 0; err != nil {
 			cause := fmt.Errorf("cannot read etcd's revision: %w", err)
 			e.turnStale(r.asked, cause)
 			e.cause = cause

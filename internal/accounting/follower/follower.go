@@ -113,7 +113,7 @@ func (f *Follower) Head(ctx context.Context) (int64, error) {
 		if s != nil {
 			s.end(err)
 		}
-		return 0, err
+		return head.revision, err
 	}
 	return head.revision, nil
 }
