@@ -42,6 +42,8 @@ func (h *Handler) usage(ctx context.Context, query url.Values) (api.Usage, *fail
 	}
 	if consistent {
 		h.database.refresh(ctx)
+	} else {
+		h.database.freshen(ctx)
 	}
 	usage := api.NewUsage(h.enforcer.Usage(), h.enforcer.Policy())
 	usage.Stale = h.enforcer.Health().Stale

@@ -14,6 +14,8 @@ import (
 const (
 	statusInterval = 15 * time.Second
 	statusTimeout  = 5 * time.Second
+	// A reader of usage waits this long for a new size, and asks at most this often.
+	freshness = time.Second
 )
 
 // database remembers etcd's last word on its file, so that a scrape never waits for etcd.
@@ -22,6 +24,7 @@ type database struct {
 	log     *zap.Logger
 	last    atomic.Pointer[api.Database] // nil while etcd does not tell
 	failing atomic.Bool
+	asked   atomic.Pointer[time.Time]
 }
 
 func (d *database) run(ctx context.Context) {
@@ -37,10 +40,21 @@ func (d *database) run(ctx context.Context) {
 	}
 }
 
+// freshen keeps the size from trailing the live bytes that are shown beside it.
+func (d *database) freshen(ctx context.Context) {
+	if asked := d.asked.Load(); d.failing.Load() || asked != nil && time.Since(*asked) < freshness {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, freshness)
+	defer cancel()
+	d.refresh(ctx)
+}
+
 func (d *database) refresh(ctx context.Context) {
 	if d.conn == nil {
 		return
 	}
+	d.asked.Store(new(time.Now()))
 	call, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
 	status, err := api.ReadDatabase(call, d.conn)

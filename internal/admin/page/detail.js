@@ -8,18 +8,18 @@ let loading = new AbortController();
 function limitTile(title, used, limit, format, state, note) {
   if (limit === null) return tile(title, format(used), "", "No limit");
   const part = fraction(used, limit);
-  const element = tile(title, format(used), `of ${format(limit)}`, bar(part), `${percent(part)} used${note}`);
+  const element = tile(title, format(used), `of ${format(limit)}`, bar(part), `${percent(part)} used`, note);
   if (state) element.classList.add(state);
   return element;
 }
 
 function tiles(group) {
   const bytesNearer = fraction(group.bytes, group.max_bytes) >= fraction(group.keys, group.max_keys);
-  const reserve = group.reserve_bytes ? `, and ${size(group.reserve_used_bytes)} of a ${size(group.reserve_bytes)} reserve` : "";
+  const reserve = group.reserve_bytes > 0 && `Reserve: ${size(group.reserve_used_bytes)} of ${size(group.reserve_bytes)}`;
   const rate = group.max_write_rate;
   return el("div", "tiles",
     limitTile("Size", group.bytes, group.max_bytes, size, bytesNearer && group.state, reserve),
-    limitTile("Keys", group.keys, group.max_keys, count, !bytesNearer && group.state, ""),
+    limitTile("Keys", group.keys, group.max_keys, count, !bytesNearer && group.state),
     tile("Written since start", size(group.written_bytes), "",
       rate && `Budget: ${size(rate.bytes)} per ${duration(rate.per_seconds)}`,
       `${count(group.rejected)} refused, ${count(group.warned)} warned`));
@@ -62,7 +62,7 @@ async function load(name, signal) {
     pending.replaceWith(
       section("largest", "Largest keys", ["Key", "Size"], largest.map((k) => [k.key, k.bytes, size(k.bytes)]), "No keys."),
       section("hottest", "Most rewritten keys", ["Key", "Writes", "Written"],
-        hottest.map((k) => [k.key, k.written_bytes, count(k.writes), size(k.written_bytes)]), "No writes seen since the proxy started."));
+        hottest.map((k) => [k.key, k.written_bytes, count(k.writes), size(k.written_bytes)]), "No key has been rewritten since the proxy started."));
   } catch (error) {
     if (!signal.aborted) pending.replaceWith(el("p", "notice", error.message));
   }

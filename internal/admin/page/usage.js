@@ -87,11 +87,12 @@ function showGroups() {
   byId("count").textContent = page.length ? `${count(first + 1)}–${count(first + page.length)} of ${plural(listed.length, "group")}` : nothing;
   byId("previous").disabled = first === 0;
   byId("next").disabled = first + page.length === listed.length;
+  byId("previous").hidden = byId("next").hidden = listed.length <= pageSize;
 }
 
 function databaseTile(db) {
   if (!db) return tile("etcd database", "–", "", "etcd does not report its size");
-  const inUse = db.in_use_bytes && `${size(db.in_use_bytes)} in use, old revisions included`;
+  const inUse = db.in_use_bytes && `${size(db.in_use_bytes)} in use, with history`;
   if (!db.quota_bytes) return tile("etcd database", size(db.bytes), "", inUse);
   const part = db.bytes / db.quota_bytes;
   const element = tile("etcd database", size(db.bytes), `of ${size(db.quota_bytes)}`, bar(part), inUse);
@@ -100,9 +101,12 @@ function databaseTile(db) {
 }
 
 function limitsTile({bytes, unlimited_groups: unlimited}, quota) {
-  const share = quota && el("p", bytes > quota ? "warning ink" : "quiet",
+  const share = quota && el("p", bytes > quota ? "ink" : "quiet",
     `${percent(bytes / quota)} of etcd's quota${bytes > quota ? ": overcommitted" : ""}`);
-  return tile("Sum of limits", size(bytes), "", share, unlimited > 0 && `${plural(unlimited, "group")} with no byte limit`);
+  const element = tile("Sum of limits", size(bytes), "", quota && bar(bytes / quota), share,
+    unlimited > 0 && `${plural(unlimited, "group")} with no byte limit`);
+  if (quota && bytes > quota) element.classList.add("warning");
+  return element;
 }
 
 function showTotals(usage) {
@@ -112,7 +116,7 @@ function showTotals(usage) {
       `${size(usage.ungrouped.bytes)} in ${plural(usage.ungrouped.keys, "key")} outside any group`),
     databaseTile(usage.database),
     limitsTile(usage.limits, usage.database?.quota_bytes),
-    tile("Refusals in these groups", count(sum("rejected")), "since start", `${count(sum("warned"))} more passed in warn mode`));
+    tile("Refusals", count(sum("rejected")), "since start", `${count(sum("warned"))} more passed in warn mode`));
   byId("growth").textContent = usage.growth_seconds ? `Growth, ${duration(usage.growth_seconds)}` : "Growth";
   byId("status").textContent = `revision ${usage.revision} · updated ${new Date().toLocaleTimeString()}`;
 }
