@@ -50,7 +50,7 @@ func writeTop(w io.Writer, top api.Top) {
 	}
 	fmt.Fprintln(w)
 	if len(top.Hottest) == 0 {
-		fmt.Fprintln(w, "No writes seen since the proxy started.")
+		fmt.Fprintln(w, "No key has been rewritten since the proxy started.")
 		return
 	}
 	t := newTable(">WRITTEN", ">WRITES", "MOST REWRITTEN KEYS")
