@@ -1,0 +1,197 @@
+//go:build e2e
+
+// Package page tests the usage page in headless Chromium, against the real binary.
+package page
+
+import (
+	"bytes"
+	"fmt"
+	"image/color"
+	"image/png"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
+	"github.com/quotaproxy/quotaproxy/test/harness"
+)
+
+const (
+	names = "#groups td.name"
+	tag   = `<img src=x onerror=document.title='injected'>`
+
+	tenants = `
+quotas:
+  - {name: tenants, prefixes: ["/t/{tenant}/"], mode: hard, max_bytes: 10KiB}
+  - {name: namespaces, kubernetes: {prefix: /registry}}
+`
+)
+
+// sized is a put that takes exactly size bytes.
+func sized(key string, size int) clientv3.Op {
+	return clientv3.OpPut(key, strings.Repeat("x", size-len(key)))
+}
+
+func write(t *testing.T, client *clientv3.Client, ops ...clientv3.Op) {
+	t.Helper()
+	for batch := range slices.Chunk(ops, 128) {
+		if _, err := client.Txn(t.Context()).Then(batch...).Commit(); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func cell(row, column int) string {
+	return fmt.Sprintf("#groups tbody tr:nth-child(%d) td:nth-child(%d)", row, column)
+}
+
+func (b *browser) expectMatch(selector, pattern string) {
+	b.t.Helper()
+	etcdtest.Eventually(b.t, selector, func() error {
+		if got := strings.Join(b.texts(selector), "\n"); !regexp.MustCompile(pattern).MatchString(got) {
+			return fmt.Errorf("got %q, want %s", got, pattern)
+		}
+		return nil
+	})
+}
+
+func (b *browser) expectClean(origin string) {
+	b.t.Helper()
+	for _, problem := range b.problems {
+		b.t.Errorf("the browser reported %s", problem)
+	}
+	if len(b.requests) == 0 {
+		b.t.Error("no request was seen")
+	}
+	for _, url := range b.requests {
+		if !strings.HasPrefix(url, origin+"/") {
+			b.t.Errorf("the page fetched %s", url)
+		}
+	}
+}
+
+func (b *browser) brightness() uint8 {
+	return color.GrayModel.Convert(must(png.Decode(bytes.NewReader(b.screenshot()))).At(2, 2)).(color.Gray).Y
+}
+
+func TestPage(t *testing.T) {
+	etcd := etcdtest.Start(t)
+	write(t, etcd.Client, sized("/t/full/a", 10240), sized("/t/near/a", 9216), sized("/t/"+tag+"/"+tag, 5120), sized("/t/small/a", 1024),
+		sized("/registry/pods/team-a/web", 3072), sized("/registry/secrets/team-a/tls", 1024), sized("/loose", 100))
+	proxy := harness.StartProxy(t, tenants, etcd.URL)
+	proxy.WaitReady()
+	client := etcdtest.Client(t, proxy.URL)
+	if _, err := client.Do(t.Context(), sized("/t/full/b", 100)); err == nil {
+		t.Fatal("a full group took a write")
+	}
+	for range 3 {
+		write(t, client, sized("/t/"+tag+"/\x00hot", 512))
+	}
+	proxy.Usage()
+	b := startBrowser(t)
+	b.open(proxy.AdminURL)
+
+	// Fullest first, with bars to scale.
+	b.expect(names, "tenants/full", "tenants/near", "tenants/"+tag, "tenants/small", "namespaces/team-a")
+	b.expect("#groups td:nth-child(3)", "100%", "90%", "55%", "10%", "no limit")
+	b.expect(cell(2, 4), "9 KiB / 10 KiB")
+	b.expect(cell(1, 9), "1 refused")
+	b.expectMatch("#summary", `100 B in 1 key outside any group.*of 2 GiB.*Sum of limits40 KiB`)
+	drawn := eval[[]int](b, `[...document.querySelectorAll("#groups .bar")].map(b => Math.round(100 * b.firstChild.getBoundingClientRect().width / b.getBoundingClientRect().width))`)
+	if !slices.Equal(drawn, []int{100, 90, 55, 10}) {
+		t.Errorf("the bars are drawn at %v percent", drawn)
+	}
+
+	// A name that looks like a tag stays text, in the list and in the detail.
+	b.click(cell(3, 1) + " a")
+	b.expect("#detail-name", "tenants/"+tag)
+	b.expect("#largest td.name", "/t/"+tag+"/"+tag, "/t/"+tag+"/%00hot")
+	b.expect("#hottest td", "/t/"+tag+"/%00hot", "", "3", "1.5 KiB")
+	if eval[bool](b, `document.title !== "quotaproxy" || document.images.length !== 1`) {
+		t.Error("a name was read as HTML")
+	}
+	b.click("#close")
+	b.expect("#detail-name")
+
+	// A link opens a namespace, split by resource.
+	b.open(proxy.AdminURL + "/#group=namespaces/team-a")
+	b.expect("#resources td.name", "pods", "secrets")
+	b.click("#close")
+	b.expect("#detail-name")
+
+	b.click(`[data-state=warning]`)
+	b.expect(names, "tenants/near")
+	b.click(`[data-state=""]`)
+	b.search("nobody")
+	b.expect("#count", "No group matches.")
+	b.search("SMALL")
+	b.expect(names, "tenants/small")
+
+	// Growth and a forecast appear with no reload, and the search holds.
+	b.expectMatch("#growth", `\d`)
+	write(t, client, sized("/t/small/b", 2048))
+	b.expect(cell(1, 6), "+2 KiB")
+	b.expectMatch(cell(1, 7), `^\d+ (s|min)$`)
+	b.expect(names, "tenants/small")
+
+	b.prefer("light")
+	light := b.brightness()
+	b.prefer("dark")
+	if dark := b.brightness(); light < 200 || dark > 50 {
+		t.Errorf("the background's brightness is %d in light and %d in dark", light, dark)
+	}
+	b.resize(400, 800)
+	if eval[bool](b, `document.documentElement.scrollWidth > innerWidth`) {
+		t.Error("the page is wider than a phone")
+	}
+	b.expectClean(proxy.AdminURL)
+
+	// Old figures stay, and say that they are old.
+	etcd.Stop()
+	b.expectMatch("#notice", "ledger is stale")
+	proxy.Kill()
+	b.expectMatch("#notice", "Cannot read usage.*figures below are old")
+	b.expect(names, "tenants/small")
+}
+
+func TestTenThousandGroups(t *testing.T) {
+	etcd := etcdtest.Start(t)
+	var puts []clientv3.Op
+	for i := range 10000 {
+		puts = append(puts, sized(fmt.Sprintf("/t/n%05d/k", i), 20+i%50))
+	}
+	puts[7777] = sized("/t/n07777/k", 9000)
+	write(t, etcd.Client, puts...)
+	proxy := harness.StartProxy(t, tenants, etcd.URL)
+	proxy.WaitReady()
+	b := startBrowser(t)
+	b.open(proxy.AdminURL)
+
+	b.expect("#count", "1–100 of 10,000 groups")
+	b.expect(cell(1, 1), "tenants/n07777")
+	if n := eval[int](b, `document.querySelectorAll("*").length`); n > 3000 {
+		t.Errorf("the document has %d elements: it should hold one page of groups", n)
+	}
+	b.click("th[data-sort=name]")
+	b.click("#next")
+	b.expect("#count", "101–200 of 10,000 groups")
+	b.expect(cell(1, 1), "tenants/n00100")
+	b.click("th[data-sort=name]")
+	b.expect(cell(1, 1), "tenants/n09999")
+	b.search("n0432")
+	b.expect("#count", "1–10 of 10 groups")
+	b.search("n04321")
+	b.expect(names, "tenants/n04321")
+	b.search("n")
+	b.expect("#count", "1–100 of 10,000 groups")
+	t.Logf("sorting and redrawing 10,000 groups took %.0f ms", eval[float64](b, `{
+		const start = performance.now();
+		document.querySelector("th[data-sort=bytes]").click();
+		document.body.getBoundingClientRect();
+		performance.now() - start;
+	}`))
+	b.expectClean(proxy.AdminURL)
+}
