@@ -1,29 +1,45 @@
 PREFIX  ?= /usr/local
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
-LDFLAGS := -s -w -X github.com/quotaproxy/quotaproxy/internal/cli.version=$(VERSION)
-BUILD   := go build -ldflags '$(LDFLAGS)'
 
 # The race detector needs a C compiler.
 RACE ?= $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
 
-.PHONY: build demo test lint e2e clean
+E2E      ?= ./test/... ./internal/proxy/upstream
+DURATION ?= 5m
+SEED     ?= 1
+
+.PHONY: build demo install dist test lint e2e soak bench clean
 
 build:
-	$(BUILD) -o bin/quotaproxy ./cmd/quotaproxy
+	go build -ldflags '-s -w -X github.com/quotaproxy/quotaproxy/internal/cli.version=$(VERSION)' -o bin/quotaproxy ./cmd/quotaproxy
 
 demo: build
 	bin/quotaproxy demo
+
+install: build
+	install -d '$(DESTDIR)$(PREFIX)/bin'
+	install -m 0755 bin/quotaproxy '$(DESTDIR)$(PREFIX)/bin/quotaproxy'
+
+dist:
+	scripts/dist '$(VERSION)'
 
 test:
 	go test $(RACE) ./...
 
 lint:
 	go vet -tags e2e ./...
-	"$$(scripts/tool golangci-lint)" run
+	lint=$$(scripts/tool golangci-lint) && "$$lint" run
 
 e2e:
-	assets="$${KUBEBUILDER_ASSETS:-$$(scripts/tool -d kube-apiserver)}" && \
-	KUBEBUILDER_ASSETS="$$assets" go test -tags e2e -count 1 -p 1 -timeout 20m ./test/kube/... ./test/page/...
+	assets=$${KUBEBUILDER_ASSETS:-$$(scripts/tool -d kube-apiserver)} && helm=$$(scripts/tool -d helm) && \
+	KUBEBUILDER_ASSETS="$$assets" PATH="$$PATH:$$helm" go test -tags e2e -count 1 -p 1 -timeout 20m $(E2E)
+
+soak:
+	go test -tags e2e -count 1 -timeout 0 -v ./test/soak -soak.duration=$(DURATION) -soak.seed=$(SEED)
+
+bench: build
+	test/etcd/build.sh 3.7 .tools/etcd/3.7
+	go run ./bench $(ARGS)
 
 clean:
 	rm -rf bin dist .tools
