@@ -1,10 +1,15 @@
 // Package etcdtest gives tests a real etcd on loopback, and ways to break the
 // link to it.
+//
+// The etcd is embedded, unless QUOTAPROXY_TEST_ETCD names a version: 3.5, 3.6 or
+// 3.7. That version's program then runs, from QUOTAPROXY_TEST_ETCD_DIR (default
+// .tools/etcd), where it is built when missing.
 package etcdtest
 
 import (
 	"net"
 	"net/url"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -22,14 +27,14 @@ const Patience = 60 * time.Second
 
 const maxReply = 1<<31 - 1
 
-// Etcd is a single embedded member.
+// Etcd is a single member.
 type Etcd struct {
 	URL    string
 	Client *clientv3.Client // direct, with no TLS or credentials
 	Config *embed.Config
 
-	t      testing.TB
-	server *embed.Etcd
+	t    testing.TB
+	stop func() // nil while stopped
 }
 
 // Start runs an etcd until the test ends. Options may change its configuration.
@@ -58,11 +63,9 @@ func Start(t testing.TB, options ...func(*embed.Config)) *Etcd {
 
 // Stop ends the member and keeps its data.
 func (e *Etcd) Stop() {
-	if e.server != nil {
-		// Stopping the raft server first ends open streams, which Close would wait for.
-		e.server.Server.HardStop()
-		e.server.Close()
-		e.server = nil
+	if e.stop != nil {
+		e.stop()
+		e.stop = nil
 	}
 }
 
@@ -70,11 +73,19 @@ func (e *Etcd) Stop() {
 func (e *Etcd) Restart() {
 	e.t.Helper()
 	e.Stop()
+	if os.Getenv(versionVariable) != "" {
+		e.stop = startExternal(e.t, e.Config)
+		return
+	}
 	server, err := embed.StartEtcd(e.Config)
 	if err != nil {
 		e.t.Fatalf("start etcd: %v", err)
 	}
-	e.server = server
+	e.stop = func() {
+		// Stopping the raft server first ends open streams, which Close would wait for.
+		server.Server.HardStop()
+		server.Close()
+	}
 	select {
 	case <-server.Server.ReadyNotify():
 	case <-time.After(Patience):

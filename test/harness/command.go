@@ -59,7 +59,7 @@ func (c *Command) Run() Result {
 	cmd := exec.CommandContext(ctx, c.Program, c.Args...)
 	cmd.Env = append(environment(), c.Env...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(c.Stdin), &stdout, &stderr
-	cmd.SysProcAttr = dieWithParent()
+	cmd.SysProcAttr = etcdtest.DieWithParent()
 	if err := cmd.Run(); cmd.ProcessState == nil || ctx.Err() != nil {
 		c.t.Fatalf("%s did not finish: %v\n%s%s", c, err, &stdout, &stderr)
 	}

@@ -71,7 +71,7 @@ func (p *Process) start(program string, args, env []string) {
 	cmd := exec.Command(program, args...)
 	cmd.Env = append(environment(), env...)
 	cmd.Stdout, cmd.Stderr = log, log
-	cmd.SysProcAttr = dieWithParent()
+	cmd.SysProcAttr = etcdtest.DieWithParent()
 	if err := cmd.Start(); err != nil {
 		p.t.Fatalf("start %s: %v", p.name, err)
 	}
