@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/quotaproxy/quotaproxy/config"
+	"github.com/quotaproxy/quotaproxy/internal/gctune"
 	"github.com/quotaproxy/quotaproxy/internal/server"
 )
 
@@ -56,6 +57,7 @@ func serve(cmd *cobra.Command, path string) error {
 	if err != nil {
 		return err
 	}
+	gctune.Start()
 	log.Info("starting", zap.String("version", buildInfo().Version), zap.Int("rules", len(cfg.Quotas)))
 	s, err := server.Start(server.Options{Config: cfg, Path: path, Flags: cmd.Flags(), Log: log, Level: level})
 	if err != nil {
