@@ -1,0 +1,98 @@
+// Command bench measures quotaproxy beside etcd's own proxies, as real processes
+// on loopback, and prints Markdown tables. docs/performance.md has the method.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+type options struct {
+	etcd, quotaproxy string
+	rounds           int
+	slice            time.Duration
+	keys             int
+	profiles         string
+}
+
+type section struct {
+	name string
+	run  func(*lab) error
+}
+
+var sections = []section{
+	{"requests", benchRequests},
+	{"large", benchLargeRanges},
+	{"watch", benchWatchers},
+	{"neighbour", benchNeighbour},
+	{"scale", benchScale},
+	{"stalls", benchStalls},
+}
+
+func main() {
+	var o options
+	flag.StringVar(&o.etcd, "etcd", ".tools/etcd/3.7/etcd", "etcd 3.7's `program`")
+	flag.StringVar(&o.quotaproxy, "quotaproxy", "bin/quotaproxy", "quotaproxy's `program`")
+	flag.IntVar(&o.rounds, "rounds", 11, "slices for each path")
+	flag.DurationVar(&o.slice, "slice", 700*time.Millisecond, "length of a slice")
+	flag.IntVar(&o.keys, "keys", 1_000_000, "keys in the large ledger")
+	flag.StringVar(&o.profiles, "profiles", "", "`directory` for quotaproxy's CPU profiles; taking them slows it")
+	flag.Usage = func() {
+		fmt.Fprintf(os.Stderr, "usage: bench [flags] [%s]...\n", strings.Join(sectionNames(), "|"))
+		flag.PrintDefaults()
+	}
+	flag.Parse()
+	if err := run(o, flag.Args()); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func sectionNames() (names []string) {
+	for _, s := range sections {
+		names = append(names, s.name)
+	}
+	return names
+}
+
+func run(o options, chosen []string) error {
+	switch {
+	case runtime.GOOS != "linux":
+		return errors.New("CPU time and memory are read from Linux's /proc")
+	case o.rounds < 1 || o.slice <= 0:
+		return errors.New("-rounds and -slice must be positive")
+	case o.keys < 10*manyGroups:
+		return fmt.Errorf("-keys must be at least %d", 10*manyGroups)
+	}
+	for _, name := range chosen {
+		if !slices.Contains(sectionNames(), name) {
+			return fmt.Errorf("no section %q: want %s", name, strings.Join(sectionNames(), ", "))
+		}
+	}
+	// The load shares the cores with what it measures, so it should collect seldom.
+	debug.SetGCPercent(400)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+
+	fmt.Printf("%s, %d cores, %s. %d rounds of %s; medians, with quartiles in brackets.\n",
+		procField("/proc/cpuinfo", "model name"), runtime.NumCPU(), runtime.Version(), o.rounds, o.slice)
+	for _, s := range sections {
+		if len(chosen) > 0 && !slices.Contains(chosen, s.name) {
+			continue
+		}
+		if err := inLab(ctx, o, s.run); err != nil {
+			return fmt.Errorf("%s: %w", s.name, err)
+		}
+	}
+	return nil
+}

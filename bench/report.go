@@ -1,0 +1,59 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// series is one contender's slices, by round.
+type series []slice
+
+func (all series) each(figure func(slice) float64) (s sample) {
+	for _, one := range all {
+		s = append(s, figure(one))
+	}
+	return s
+}
+
+// sample is one figure, by round.
+type sample []float64
+
+// over pairs each round with the same round of base, which met the same noise.
+func (s sample) over(base sample) sample {
+	return s.pair(base, func(a, b float64) float64 { return a / b })
+}
+
+func (s sample) minus(base sample) sample {
+	return s.pair(base, func(a, b float64) float64 { return a - b })
+}
+
+func (s sample) pair(base sample, combine func(a, b float64) float64) sample {
+	paired := make(sample, len(s))
+	for i := range s {
+		paired[i] = combine(s[i], base[i])
+	}
+	return paired
+}
+
+func (s sample) quantile(q float64) float64 {
+	sorted := slices.Sorted(slices.Values(s))
+	at := q * float64(len(s)-1)
+	low := int(at)
+	high := min(low+1, len(s)-1)
+	return sorted[low] + (at-float64(low))*(sorted[high]-sorted[low])
+}
+
+func (s sample) median(decimals int) string { return fmt.Sprintf("%.*f", decimals, s.quantile(0.5)) }
+
+func (s sample) spread(decimals int) string {
+	return fmt.Sprintf("%s (%.*f–%.*f)", s.median(decimals), decimals, s.quantile(0.25), decimals, s.quantile(0.75))
+}
+
+func table(title string, columns ...string) {
+	fmt.Printf("\n### %s\n\n", title)
+	row(columns...)
+	fmt.Println("|" + strings.Repeat("---|", len(columns)))
+}
+
+func row(cells ...string) { fmt.Println("| " + strings.Join(cells, " | ") + " |") }
