@@ -1,11 +1,13 @@
 package etcdtest
 
 import (
+	"bytes"
 	"net"
 	"strings"
 	"sync"
 	"testing"
 )
+
 
 // Link is a TCP relay that a test can cut or freeze.
 type Link struct {
@@ -16,7 +18,8 @@ type Link struct {
 	thawed *sync.Cond
 	frozen bool
 	cut    bool
-	conns  map[net.Conn]struct{}
+	held   bool
+	conns  map[net.Conn]bool // true if it leads to a client that watches every key
 }
 
 // NewLink relays to targetURL until the test ends.
@@ -24,7 +27,7 @@ func NewLink(t testing.TB, targetURL string) *Link {
 	t.Helper()
 	scheme, target, _ := strings.Cut(targetURL, "://")
 	listener := listen(t)
-	l := &Link{URL: scheme + "://" + listener.Addr().String(), target: target, conns: map[net.Conn]struct{}{}}
+	l := &Link{URL: scheme + "://" + listener.Addr().String(), target: target, conns: map[net.Conn]bool{}}
 	l.thawed = sync.NewCond(&l.mu)
 	t.Cleanup(func() {
 		_ = listener.Close()
@@ -46,7 +49,7 @@ func NewLink(t testing.TB, targetURL string) *Link {
 func (l *Link) Cut() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.cut, l.frozen = true, false
+	l.cut, l.frozen, l.held = true, false, false
 	for conn := range l.conns {
 		_ = conn.Close()
 	}
@@ -61,11 +64,19 @@ func (l *Link) Freeze() {
 	l.frozen = true
 }
 
-// Resume undoes Cut and Freeze.
+// HoldWatch holds back what etcd sends on each plain-text connection that has a
+// watch of every key, until Resume. The follower's is one, and has it to itself.
+func (l *Link) HoldWatch() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.held = true
+}
+
+// Resume undoes Cut, Freeze and HoldWatch.
 func (l *Link) Resume() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.cut, l.frozen = false, false
+	l.cut, l.frozen, l.held = false, false, false
 	l.thawed.Broadcast()
 }
 
@@ -81,12 +92,12 @@ func (l *Link) relay(down net.Conn) {
 		_, _ = down.Close(), up.Close()
 		return
 	}
-	l.conns[down], l.conns[up] = struct{}{}, struct{}{}
-	go l.copy(up, down)
-	go l.copy(down, up)
+	l.conns[down], l.conns[up] = false, false
+	go l.copy(up, down, true)
+	go l.copy(down, up, false)
 }
 
-func (l *Link) copy(to, from net.Conn) {
+func (l *Link) copy(to, from net.Conn, requests bool) {
 	defer func() {
 		_ = to.Close()
 		l.mu.Lock()
@@ -96,8 +107,12 @@ func (l *Link) copy(to, from net.Conn) {
 	buf := make([]byte, 32<<10)
 	for {
 		n, readErr := from.Read(buf)
+		watches := requests && watchesEveryKey(buf[:n])
 		l.mu.Lock()
-		for l.frozen {
+		if _, open := l.conns[from]; open && watches {
+			l.conns[from] = true
+		}
+		for l.frozen || l.held && l.conns[to] {
 			l.thawed.Wait()
 		}
 		l.mu.Unlock()
@@ -105,4 +120,11 @@ func (l *Link) copy(to, from net.Conn) {
 			return
 		}
 	}
+}
+
+// watchesEveryKey looks for a key and a range end of 0 inside field 1 of a
+// message. That is a WatchRequest: a Range has them at the top.
+func watchesEveryKey(request []byte) bool {
+	before, _, found := bytes.Cut(request, []byte("\x0a\x01\x00\x12\x01\x00"))
+	return found && len(before) >= 2 && before[len(before)-2] == 0x0a
 }
