@@ -1,0 +1,34 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "quotaproxy.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "quotaproxy.labels" . | nindent 4 }}
+{{- if include "quotaproxy.inCluster" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "quotaproxy.clusterName" . }}
+  labels:
+    {{- include "quotaproxy.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [resourcequotas/status], verbs: [patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "quotaproxy.clusterName" . }}
+  labels:
+    {{- include "quotaproxy.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "quotaproxy.clusterName" . }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "quotaproxy.name" . }}
+    namespace: {{ .Release.Namespace | quote }}
+{{- end }}
