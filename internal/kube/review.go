@@ -51,42 +51,95 @@ func (h *webhook) review(ctx context.Context, request *admissionv1.AdmissionRequ
 	if !ok {
 		return response, nil
 	}
-	size, err := leastStoredSize(request.Object.Raw, resource, at.custom)
-	if err != nil {
-		return nil, fmt.Errorf("request.object: %w", err)
+	w := write{at: at, creating: creating, terminating: object.Metadata.DeletionTimestamp != nil}
+	if err := w.measure(request, resource); err != nil {
+		return nil, err
 	}
-	size += int64(len(at.key))
 
-	entry, exists, groups := h.enforcer.Explain(at.key)
+	v := h.judge(ctx, w)
+	if v.refusal != nil {
+		// Refusing made the ledger catch up, which may show another version of the object.
+		if entry, _, _ := h.enforcer.Explain(at.key); entry != v.entry {
+			v = h.judge(ctx, w)
+		}
+	}
+	if v.refusal == nil {
+		response.Warnings = v.warnings
+		return response, nil
+	}
+	// The write will never reach the proxy, so it is counted here.
+	if request.DryRun == nil || !*request.DryRun {
+		v.refusal.Delivered()
+	}
+	response.Allowed = false
+	response.Result = &metav1.Status{
+		Status: metav1.StatusFailure, Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden, Message: v.refusal.Error(),
+	}
+	return response, nil
+}
+
+// write is the put that a review foretells.
+type write struct {
+	at                    location
+	creating, terminating bool
+	size                  int64 // a lower bound, key included
+	change                int64 // from the review's old object to its new one
+}
+
+func (w *write) measure(request *admissionv1.AdmissionRequest, resource metav1.GroupResource) error {
+	size, err := leastStoredSize(request.Object.Raw, resource, w.at.custom)
+	if err != nil {
+		return fmt.Errorf("request.object: %w", err)
+	}
+	w.size = size + int64(len(w.at.key))
+	w.change = w.size
+	if w.creating || len(request.OldObject.Raw) == 0 {
+		return nil
+	}
+	old, err := leastStoredSize(request.OldObject.Raw, resource, w.at.custom)
+	if err != nil {
+		return fmt.Errorf("request.oldObject: %w", err)
+	}
+	w.change = size - old
+	return nil
+}
+
+type verdict struct {
+	entry    accounting.Entry // the version of the key that it rests on
+	refusal  *enforce.Refusal
+	warnings []string
+}
+
+func (h *webhook) judge(ctx context.Context, w write) verdict {
+	entry, exists, groups := h.enforcer.Explain(w.at.key)
+	v := verdict{entry: entry}
 	var growth accounting.Usage
 	switch {
-	case creating == exists:
+	case w.creating == exists:
 		// A duplicate must hear "already exists", and an update of a key that the
 		// ledger lacks would be mistaken for a create.
-	case object.Metadata.DeletionTimestamp != nil:
+	case w.terminating:
 		// This update may be the one that removes the last finalizer: a delete.
 	default:
-		growth.Bytes = max(0, size-entry.Size)
-		if creating {
+		// A custom resource may be stored in a version more compact than the review's.
+		// An update that shrinks it would then look like growth, but for its change.
+		growth.Bytes = max(0, min(w.size-entry.Size, w.change))
+		if w.creating {
 			growth.Keys = 1
+		}
+		if !growth.Positive() {
+			break
 		}
 		// A review does not say whether the value will be encrypted. Assume that it
 		// will, which opens more of the reserve.
-		var refusal *enforce.Refusal
-		if groups, refusal = h.enforcer.Preview(ctx, at.key, size, keyspace.Value{Encrypted: true}); refusal != nil {
-			response.Allowed = false
-			response.Result = &metav1.Status{
-				Status: metav1.StatusFailure, Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden, Message: refusal.Error(),
-			}
-			return response, nil
-		}
+		groups, v.refusal = h.enforcer.Preview(ctx, w.at.key, entry.Size+growth.Bytes, keyspace.Value{Encrypted: true})
 	}
 	for _, group := range groups {
 		if text := warning(group, growth); text != "" {
-			response.Warnings = append(response.Warnings, text)
+			v.warnings = append(v.warnings, text)
 		}
 	}
-	return response, nil
+	return v
 }
 
 // warning describes a group that is at warn_at, or that growth takes there.

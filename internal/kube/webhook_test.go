@@ -37,11 +37,16 @@ func startEnforcer(t *testing.T, sizes map[string]int) *enforce.Enforcer {
 			t.Fatal(err)
 		}
 	}
+	return followEtcd(t, etcd.URL)
+}
+
+func followEtcd(t *testing.T, url string) *enforce.Enforcer {
+	t.Helper()
 	rules := namespaceRules(t, keyspace.Settings{Mode: new(keyspace.Hard), MaxBytes: new(int64(testLimit))},
 		keyspace.Override{Match: "watched", Settings: keyspace.Settings{Mode: new(keyspace.Warn)}},
 		keyspace.Override{Match: "few", Settings: keyspace.Settings{MaxKeys: new(int64(1))}})
 	enforcer := enforce.New(enforce.Options{Rules: rules, Replicas: 1, Log: zap.NewNop()})
-	source := follower.New(follower.Options{Conn: etcdtest.Conn(t, etcd.URL), Sink: enforcer, Log: zap.NewNop(), RulesChanged: func() {}})
+	source := follower.New(follower.Options{Conn: etcdtest.Conn(t, url), Sink: enforcer, Log: zap.NewNop(), RulesChanged: func() {}})
 	var running sync.WaitGroup
 	running.Go(func() { source.Run(t.Context()) })
 	running.Go(func() { enforcer.Run(t.Context(), source) })
@@ -151,6 +156,61 @@ func TestWebhookVerdicts(t *testing.T) {
 				t.Errorf("%s: %s", test.name, reply)
 			}
 		}
+	}
+}
+
+// admits posts a review of the ConfigMap full/a, with data of the given sizes.
+func admits(t *testing.T, post func(io.Reader) (int, []byte), fields string, size, oldSize int) bool {
+	t.Helper()
+	object := func(size int) string {
+		return `{"metadata": {"name": "a"}, "data": {"a": "` + strings.Repeat("a", size) + `"}}`
+	}
+	if oldSize > 0 {
+		fields += `, "oldObject": ` + object(oldSize)
+	}
+	code, reply := post(strings.NewReader(reviewOf(fields + `, "resource": {"resource": "configmaps"}, "namespace": "full", "object": ` + object(size))))
+	var review admissionv1.AdmissionReview
+	if err := json.Unmarshal(reply, &review); err != nil || code != http.StatusOK {
+		t.Fatalf("%d %s", code, reply)
+	}
+	return review.Response.Allowed
+}
+
+func TestADenialCountsAsARefusalUnlessItIsADryRun(t *testing.T) {
+	enforcer := startEnforcer(t, map[string]int{"/registry/configmaps/full/old": testLimit})
+	post := startWebhook(t, enforcer)
+	for _, dryRun := range []bool{true, false, true} {
+		if admits(t, post, fmt.Sprintf(`"operation": "CREATE", "dryRun": %v`, dryRun), 1, 0) {
+			t.Fatal("admitted to a full namespace")
+		}
+	}
+	if group, _, _ := enforcer.Group("namespaces/full"); group.Rejected != 1 {
+		t.Errorf("%d refusals counted, want 1", group.Rejected)
+	}
+}
+
+func TestAnObjectStoredMoreCompactlyThanReviewedMayShrink(t *testing.T) {
+	post := startWebhook(t, startEnforcer(t, map[string]int{"/registry/configmaps/full/a": testLimit}))
+	const reviewed = 2 * testLimit
+	for change, want := range map[int]bool{-1000: true, 0: true, 1000: true, 20_000: false} {
+		if got := admits(t, post, `"operation": "UPDATE"`, reviewed+change, reviewed); got != want {
+			t.Errorf("a change of %d bytes: admitted is %v", change, got)
+		}
+	}
+}
+
+func TestADuplicateThatTheLedgerLacksIsAdmitted(t *testing.T) {
+	etcd := etcdtest.Start(t)
+	link := etcdtest.NewLink(t, etcd.URL)
+	post := startWebhook(t, followEtcd(t, link.URL))
+	link.Freeze()
+	if _, err := etcd.Client.Put(t.Context(), "/registry/configmaps/full/a", "x"); err != nil {
+		t.Fatal(err)
+	}
+	// The answer must be the same whenever the link thaws; this is late enough to test the lag.
+	defer time.AfterFunc(300*time.Millisecond, link.Resume).Stop()
+	if !admits(t, post, `"operation": "CREATE"`, 2*testLimit, 0) {
+		t.Error(`denied, where the API server would have said "already exists"`)
 	}
 }
 
