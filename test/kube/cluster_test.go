@@ -37,13 +37,13 @@ type cluster struct {
 }
 
 // startCluster starts the proxy first: before the API server, and before it has any rights there.
-func startCluster(t *testing.T, encrypt bool) *cluster {
+func startCluster(t *testing.T, o Options) *cluster {
 	t.Helper()
 	c := &cluster{
-		etcd: harness.StartEtcd(t), encrypted: encrypt,
+		etcd: harness.StartEtcd(t), encrypted: o.Encrypt,
 		webhookAddress: etcdtest.FreeAddr(t), dataDir: t.TempDir(), overrides: map[string]string{},
 	}
-	c.ControlPlane = New(t, Options{Encrypt: encrypt})
+	c.ControlPlane = New(t, o)
 	c.proxy = harness.StartProxy(t, c.config(), c.etcd.URL)
 	c.proxy.WaitReady()
 	c.EtcdURL = c.proxy.URL
@@ -166,6 +166,8 @@ type group struct {
 	Bytes, Keys int64
 	MaxBytes    int64 `json:"max_bytes"`
 	MaxKeys     int64 `json:"max_keys"`
+	ReserveUsed int64 `json:"reserve_used_bytes"`
+	Rejected    int64
 }
 
 // readGroup may be called from any subtest, unlike Proxy.Usage.

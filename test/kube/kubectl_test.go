@@ -3,7 +3,9 @@
 package kube
 
 import (
+	"errors"
 	"fmt"
+	"net/http"
 	"regexp"
 	"strings"
 	"testing"
@@ -16,13 +18,14 @@ import (
 // TestKubectl shows what the people who use the cluster see.
 func TestKubectl(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, false)
+	c := startCluster(t, Options{})
 	c.StartControllers()
 	c.startReplica(t)
 	together(t, map[string]func(*testing.T, string){
 		"refusal":        func(t *testing.T, name string) { testRefusal(c.namespace(t, name)) },
 		"webhook":        func(t *testing.T, name string) { testWebhook(c.namespace(t, name)) },
 		"resource-quota": func(t *testing.T, name string) { testResourceQuota(c.namespace(t, name)) },
+		"keys":           func(t *testing.T, name string) { testKeyLimit(c.namespace(t, name)) },
 		"status":         func(t *testing.T, name string) { testStatusSettles(c.namespace(t, name)) },
 	})
 	t.Run("consistent lists come from the watch cache", func(t *testing.T) { testConsistentLists(c.namespace(t, "lists")) })
@@ -52,6 +55,9 @@ func testRefusal(n *namespace) {
 	n.kubectl(bulky("secrets", "second", 55*kib), createFromStdin, true)
 	next := bulky("configmaps", "third", 10*kib)
 	n.kubectl(next, createFromStdin, false, refusal, "namespaces/refusal", "100KiB", "secrets")
+	if err := n.Create(n.path("configmaps"), next); statusCode(err) != http.StatusInternalServerError {
+		n.t.Errorf("the documented status of a refusal is 500, not %d", statusCode(err))
+	}
 	n.kubectl(bulky("configmaps", "first", 90*kib), createFromStdin, false, "already exists")
 	n.namespace(n.t, "neighbour").kubectl(next, createFromStdin, true)
 	n.delete("secrets/second")
@@ -75,6 +81,9 @@ func testWebhook(n *namespace) {
 		n.kubectl(reviewed(resource, "large", 16*kib), createFromStdin, false, "(Forbidden)", refusal, "namespaces/webhook")
 	}
 	n.kubectl(reviewed("configmaps", "large", 16*kib), createFromStdin+" --dry-run=server", false, "(Forbidden)", refusal)
+	if got := n.usage().Rejected; got != 3 {
+		n.t.Errorf("three denials and a dry run count as %d refusals", got)
+	}
 	n.kubectl(reviewed("configmaps", "first", 160*kib), createFromStdin, false, "already exists")
 	n.kubectl(reviewed("configmaps", "first", 160*kib), "replace --validate=false -f -", false, "(Forbidden)", refusal)
 	// In the review this Secret is base64, and larger than the 15 KiB that are left.
@@ -127,8 +136,27 @@ func testResourceQuota(n *namespace) {
 	n.create("configmaps", bulky("configmaps", "second", 20*kib))
 	n.patch("resourcequotas/generous", `spec: {hard: {quotaproxy.io/etcd-bytes: "1e30", quotaproxy.io/etcd-keys: "16"}}`)
 	n.awaitLimits(ruleLimit, 16)
+	n.await("the unusable figure to be logged", func() error {
+		if !regexp.MustCompile(`unusable ResourceQuota figure.*resource-quota/generous`).MatchString(n.proxy.Logs()) {
+			return errors.New("no such line")
+		}
+		return nil
+	})
 	n.delete("resourcequotas/generous")
 	n.awaitLimits(ruleLimit, 0)
+}
+
+func testKeyLimit(n *namespace) {
+	const keys = 10
+	n.create("resourcequotas", fmt.Sprintf(`{metadata: {name: storage}, spec: {hard: {quotaproxy.io/etcd-keys: "%d"}}}`, keys))
+	n.awaitLimits(ruleLimit, keys)
+	for i := range keys - n.usage().Keys {
+		n.create("configmaps", bulky("configmaps", fmt.Sprint("c", i), 1))
+	}
+	n.kubectl(bulky("configmaps", "extra", 1), createFromStdin, false, refusal, "10 keys", "configmaps")
+	n.create("pods", `{metadata: {name: tenth-on-top}, spec: {`+podSpec+`}}`)
+	n.wantRefusal("a pod past the reserve of keys", n.Create(n.path("pods"), `{metadata: {name: extra}, spec: {`+podSpec+`}}`))
+	n.must((&padding{n: n, object: "configmaps/c0"}).grow(100 * kib))
 }
 
 // testStatusSettles runs with two replicas writing the status.
@@ -136,7 +164,9 @@ func testStatusSettles(n *namespace) {
 	n.create("resourcequotas", `{metadata: {name: storage}, spec: {hard: {quotaproxy.io/etcd-bytes: 2Mi}}}`)
 	n.awaitStatusUsed("storage")
 	n.create("configmaps", bulky("configmaps", "first", 500*kib))
+	changed := time.Now()
 	n.awaitStatusUsed("storage")
+	n.t.Logf("new usage showed after %s", time.Since(changed).Round(time.Millisecond))
 	version := read[metadata](n, "resourcequotas/storage").Metadata.ResourceVersion
 	time.Sleep(16 * time.Second) // longer than the pause between two writes
 	if now := read[metadata](n, "resourcequotas/storage").Metadata.ResourceVersion; now != version {

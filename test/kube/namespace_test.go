@@ -4,6 +4,7 @@ package kube
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -119,6 +120,13 @@ func bulky(resource, name string, size int) string {
 
 func isRefusal(err error) bool {
 	return err != nil && strings.Contains(err.Error(), refusal)
+}
+
+func statusCode(err error) int32 {
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		return status.ErrStatus.Code
+	}
+	return 0
 }
 
 func (n *namespace) wantRefusal(what string, err error) {

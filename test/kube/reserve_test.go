@@ -22,7 +22,7 @@ func TestFullNamespace(t *testing.T) {
 	t.Parallel()
 	for name, encrypt := range map[string]bool{"plain": false, "encrypted": true} {
 		t.Run(name, func(t *testing.T) {
-			c := startCluster(t, encrypt)
+			c := startCluster(t, Options{Encrypt: encrypt})
 			c.StartControllers()
 			c.runKubelet(t)
 
@@ -261,8 +261,12 @@ func testBound(n *namespace, level int64) {
 	// The last step that was refused is less than 64 bytes, encrypted or not.
 	wantUsage := func(after string, want int64) {
 		n.t.Helper()
-		if got := n.usage().Bytes; got > want || got < want-64 {
-			n.t.Fatalf("after %s: floor + %d bytes, want floor + %d", after, got-floor, want-floor)
+		got := n.usage()
+		if got.Bytes > want || got.Bytes < want-64 {
+			n.t.Fatalf("after %s: floor + %d bytes, want floor + %d", after, got.Bytes-floor, want-floor)
+		}
+		if got.ReserveUsed != got.Bytes-floor {
+			n.t.Errorf("after %s: %d bytes of reserve are reported in use, want %d", after, got.ReserveUsed, got.Bytes-floor)
 		}
 	}
 	steps := []int{12000, 2000, 2 * smallGrowth, smallGrowth - 16, 16, 1}

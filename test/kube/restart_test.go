@@ -5,12 +5,13 @@ package kube
 import (
 	"fmt"
 	"testing"
+	"time"
 )
 
 // TestRestarts restarts the proxy under an API server, and the API server over a proxy.
 func TestRestarts(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, false)
+	c := startCluster(t, Options{})
 
 	// The limit comes from a ResourceQuota, so the checkpoint must keep both it and the floor.
 	n := c.namespace(t, "full")
@@ -55,6 +56,8 @@ func TestRestarts(t *testing.T) {
 	c.StartAPIServer()
 	grantsNothingNew("the API server's restart")
 	n.patch("resourcequotas/storage", `spec: {hard: {quotaproxy.io/etcd-bytes: 3Mi}}`)
+	changed := time.Now()
 	n.awaitLimits(3<<20, 0)
+	t.Logf("right after the API server's start, a new limit took %s", time.Since(changed).Round(time.Millisecond))
 	n.must(operator.grow(2 * kib))
 }

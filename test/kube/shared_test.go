@@ -48,6 +48,9 @@ quotas:
 	if got := readGroup(t, p, "clusters/full"); got.Bytes < 1020*kib || got.Bytes > 1028*kib {
 		t.Errorf("the full cluster holds %+v", got)
 	}
+	// An API server writes as it starts, and exits if it cannot.
+	full.StopAPIServer()
+	full.StartAPIServer()
 	for _, c := range []*ControlPlane{full, other} {
 		if _, err := c.Get("/readyz"); err != nil {
 			t.Errorf("%s is not ready: %v", c.URL, err)
