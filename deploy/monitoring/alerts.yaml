@@ -1,0 +1,141 @@
+# Prometheus alert rules. Replicas all report the same groups, so alerts about a
+# group or about etcd drop "instance" and "pod". Other labels are kept.
+groups:
+  - name: quotaproxy-groups
+    rules:
+      - alert: QuotaproxyNearLimit
+        expr: |
+          max without (instance, pod) (
+              quotaproxy_group_bytes / (quotaproxy_group_limit_bytes > 0) >= 0.9
+            or
+              quotaproxy_group_keys / (quotaproxy_group_limit_keys > 0) >= 0.9
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.group }} is at {{ $value | humanizePercentage }} of a limit."
+          runbook: docs/runbook.md#quotaproxynearlimit
+
+      - alert: QuotaproxyFullSoon
+        expr: |
+          count without (instance, pod) (
+                predict_linear(quotaproxy_group_bytes[1h], 4 * 3600) >= quotaproxy_group_limit_bytes
+              and quotaproxy_group_bytes < quotaproxy_group_limit_bytes
+            or
+                predict_linear(quotaproxy_group_keys[1h], 4 * 3600) >= quotaproxy_group_limit_keys
+              and quotaproxy_group_keys < quotaproxy_group_limit_keys
+          )
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.group }} will reach a limit within 4 hours at the last hour's pace."
+          runbook: docs/runbook.md#quotaproxyfullsoon
+
+      # The second half is for a group whose very first write is refused: its
+      # series starts above zero, and increase() does not see that.
+      - alert: QuotaproxyRefusing
+        expr: |
+          count without (instance, pod, action) (
+              increase(quotaproxy_violations_total{action="rejected"}[10m]) > 0
+            or
+                quotaproxy_violations_total{action="rejected"} > 0
+              unless last_over_time(quotaproxy_violations_total{action="rejected"}[1h] offset 10m)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "Writes to {{ $labels.group }} were refused in the last 10 minutes."
+          runbook: docs/runbook.md#quotaproxyrefusing
+
+      - alert: QuotaproxyReserveLow
+        expr: |
+          max without (instance, pod) (
+              quotaproxy_group_reserve_used_bytes / quotaproxy_group_reserve_bytes > 0.5
+            and quotaproxy_group_hard == 1
+          )
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.group }} has used {{ $value | humanizePercentage }} of its reserve; at two thirds it cannot replace pods."
+          runbook: docs/runbook.md#quotaproxyreservelow
+
+      - alert: QuotaproxyEtcdNearQuota
+        expr: max without (instance, pod) (quotaproxy_etcd_database_bytes / quotaproxy_etcd_database_quota_bytes) > 0.8
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "etcd's database is at {{ $value | humanizePercentage }} of its quota, where all writes stop."
+          runbook: docs/runbook.md#quotaproxyetcdnearquota
+
+  - name: quotaproxy-rules
+    rules:
+      - alert: QuotaproxyBadReload
+        expr: quotaproxy_config_reload_successful == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} could not reload its file, and would not start with it."
+          runbook: docs/runbook.md#quotaproxybadreload
+
+      - alert: QuotaproxyStoredRuleInvalid
+        expr: max without (instance, pod) (quotaproxy_stored_rules_invalid) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "An entry under /quotaproxy/ is malformed and skipped."
+          runbook: docs/runbook.md#quotaproxystoredruleinvalid
+
+      - alert: QuotaproxyStoredRuleDeleted
+        expr: max without (instance, pod) (increase(quotaproxy_stored_rules_deleted_total[30m])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "A stored rule or override was deleted from etcd."
+          runbook: docs/runbook.md#quotaproxystoredruledeleted
+
+      - alert: QuotaproxyAllWarn
+        expr: max without (instance, pod) (quotaproxy_all_warn) == 1
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: "No limit has been enforced for 2 hours: quota mode warn is in force."
+          runbook: docs/runbook.md#quotaproxyallwarn
+
+  - name: quotaproxy-replicas
+    rules:
+      - alert: QuotaproxyDown
+        expr: up{job=~".*quotaproxy.*"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot be scraped."
+          runbook: docs/runbook.md#quotaproxydown
+
+      - alert: QuotaproxyLedgerStale
+        expr: quotaproxy_ledger_stale == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot catch up with etcd, so when_stale decides its writes."
+          runbook: docs/runbook.md#quotaproxyledgerstale
+
+      - alert: QuotaproxyLedgerDrift
+        expr: increase(quotaproxy_ledger_audits_total{result="repaired"}[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "An audit on {{ $labels.instance }} found that the ledger differed from etcd."
+          runbook: docs/runbook.md#quotaproxyledgerdrift
+
+      - alert: QuotaproxyCheckpointFailing
+        expr: increase(quotaproxy_checkpoint_failures_total[15m]) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot keep its checkpoint."
+          runbook: docs/runbook.md#quotaproxycheckpointfailing
+
+      - alert: QuotaproxyAPIServerDisconnected
+        expr: quotaproxy_apiserver_connected == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot watch ResourceQuotas."
+          runbook: docs/runbook.md#quotaproxyapiserverdisconnected

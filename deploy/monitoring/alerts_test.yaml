@@ -1,0 +1,255 @@
+# promtool test rules alerts_test.yaml
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: two replicas give one alert; a limit of zero and no limit give none
+    interval: 1m
+    input_series:
+      - {series: 'quotaproxy_group_bytes{instance="a", group="bytes"}', values: 95x20}
+      - {series: 'quotaproxy_group_limit_bytes{instance="a", group="bytes"}', values: 100x20}
+      - {series: 'quotaproxy_group_bytes{instance="b", group="bytes"}', values: 95x20}
+      - {series: 'quotaproxy_group_limit_bytes{instance="b", group="bytes"}', values: 100x20}
+      - {series: 'quotaproxy_group_keys{instance="a", group="keys"}', values: 9x20}
+      - {series: 'quotaproxy_group_limit_keys{instance="a", group="keys"}', values: 10x20}
+      - {series: 'quotaproxy_group_bytes{instance="a", group="roomy"}', values: 89x20}
+      - {series: 'quotaproxy_group_limit_bytes{instance="a", group="roomy"}', values: 100x20}
+      - {series: 'quotaproxy_group_bytes{instance="a", group="frozen"}', values: 5x20}
+      - {series: 'quotaproxy_group_limit_bytes{instance="a", group="frozen"}', values: 0x20}
+      - {series: 'quotaproxy_group_bytes{instance="a", group="unlimited"}', values: 500x20}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: QuotaproxyNearLimit, exp_alerts: []}
+      - eval_time: 16m
+        alertname: QuotaproxyNearLimit
+        exp_alerts:
+          - exp_labels: {severity: warning, group: bytes}
+            exp_annotations:
+              summary: "bytes is at 95% of a limit."
+              runbook: docs/runbook.md#quotaproxynearlimit
+          - exp_labels: {severity: warning, group: keys}
+            exp_annotations:
+              summary: "keys is at 90% of a limit."
+              runbook: docs/runbook.md#quotaproxynearlimit
+
+  - name: steady growth fires; slow growth and a group already full do not
+    interval: 1m
+    input_series:
+      - {series: 'quotaproxy_group_bytes{instance="a", group="bytes"}', values: 0+5x60}
+      - {series: 'quotaproxy_group_limit_bytes{instance="a", group="bytes"}', values: 1000x60}
+      - {series: 'quotaproxy_group_keys{instance="a", group="keys"}', values: 0+5x60}
+      - {series: 'quotaproxy_group_limit_keys{instance="a", group="keys"}', values: 1000x60}
+      - {series: 'quotaproxy_group_bytes{instance="a", group="slow"}', values: 0+1x60}
+      - {series: 'quotaproxy_group_limit_bytes{instance="a", group="slow"}', values: 1000x60}
+      - {series: 'quotaproxy_group_bytes{instance="a", group="full"}', values: 1000x60}
+      - {series: 'quotaproxy_group_limit_bytes{instance="a", group="full"}', values: 1000x60}
+    alert_rule_test:
+      - {eval_time: 20m, alertname: QuotaproxyFullSoon, exp_alerts: []}
+      - eval_time: 60m
+        alertname: QuotaproxyFullSoon
+        exp_alerts:
+          - exp_labels: {severity: warning, group: bytes}
+            exp_annotations:
+              summary: "bytes will reach a limit within 4 hours at the last hour's pace."
+              runbook: docs/runbook.md#quotaproxyfullsoon
+          - exp_labels: {severity: warning, group: keys}
+            exp_annotations:
+              summary: "keys will reach a limit within 4 hours at the last hour's pace."
+              runbook: docs/runbook.md#quotaproxyfullsoon
+
+  - name: a refusal fires, also in a new series; warnings, a restart and a gap in scrapes do not
+    interval: 1m
+    input_series:
+      - {series: 'quotaproxy_violations_total{instance="a", group="old", action="rejected"}', values: 0x30 1x30}
+      - {series: 'quotaproxy_violations_total{instance="b", group="old", action="rejected"}', values: 0x30 4x30}
+      - {series: 'quotaproxy_violations_total{instance="a", group="new", action="rejected"}', values: _x31 1x30}
+      - {series: 'quotaproxy_violations_total{instance="a", group="warned", action="warned"}', values: 0+1x60}
+      - {series: 'quotaproxy_violations_total{instance="a", group="restarted", action="rejected"}', values: 7x30 0x30}
+      - {series: 'quotaproxy_violations_total{instance="a", group="gap", action="rejected"}', values: 7x10 _x20 7x30}
+    alert_rule_test:
+      - {eval_time: 30m, alertname: QuotaproxyRefusing, exp_alerts: []}
+      - eval_time: 35m
+        alertname: QuotaproxyRefusing
+        exp_alerts:
+          - exp_labels: {severity: warning, group: old}
+            exp_annotations:
+              summary: "Writes to old were refused in the last 10 minutes."
+              runbook: docs/runbook.md#quotaproxyrefusing
+          - exp_labels: {severity: warning, group: new}
+            exp_annotations:
+              summary: "Writes to new were refused in the last 10 minutes."
+              runbook: docs/runbook.md#quotaproxyrefusing
+      - {eval_time: 45m, alertname: QuotaproxyRefusing, exp_alerts: []}
+
+  - name: only a hard group's reserve matters
+    interval: 1m
+    input_series:
+      - {series: 'quotaproxy_group_reserve_used_bytes{instance="a", group="hard"}', values: 60x10}
+      - {series: 'quotaproxy_group_reserve_bytes{instance="a", group="hard"}', values: 100x10}
+      - {series: 'quotaproxy_group_hard{instance="a", group="hard"}', values: 1x10}
+      - {series: 'quotaproxy_group_reserve_used_bytes{instance="a", group="warn"}', values: 90x10}
+      - {series: 'quotaproxy_group_reserve_bytes{instance="a", group="warn"}', values: 100x10}
+      - {series: 'quotaproxy_group_hard{instance="a", group="warn"}', values: 0x10}
+      - {series: 'quotaproxy_group_reserve_used_bytes{instance="a", group="early"}', values: 30x10}
+      - {series: 'quotaproxy_group_reserve_bytes{instance="a", group="early"}', values: 100x10}
+      - {series: 'quotaproxy_group_hard{instance="a", group="early"}', values: 1x10}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: QuotaproxyReserveLow, exp_alerts: []}
+      - eval_time: 6m
+        alertname: QuotaproxyReserveLow
+        exp_alerts:
+          - exp_labels: {severity: critical, group: hard}
+            exp_annotations:
+              summary: "hard has used 60% of its reserve; at two thirds it cannot replace pods."
+              runbook: docs/runbook.md#quotaproxyreservelow
+
+  - name: the fullest member counts
+    interval: 1m
+    input_series:
+      - {series: 'quotaproxy_etcd_database_bytes{instance="a"}', values: 70x10 85x10}
+      - {series: 'quotaproxy_etcd_database_quota_bytes{instance="a"}', values: 100x20}
+      - {series: 'quotaproxy_etcd_database_bytes{instance="b"}', values: 70x20}
+      - {series: 'quotaproxy_etcd_database_quota_bytes{instance="b"}', values: 100x20}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: QuotaproxyEtcdNearQuota, exp_alerts: []}
+      - eval_time: 17m
+        alertname: QuotaproxyEtcdNearQuota
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "etcd's database is at 85% of its quota, where all writes stop."
+              runbook: docs/runbook.md#quotaproxyetcdnearquota
+
+  - name: a file that is soon mended does not fire
+    interval: 1m
+    input_series:
+      - {series: 'quotaproxy_config_reload_successful{instance="a"}', values: 1 0x10}
+      - {series: 'quotaproxy_config_reload_successful{instance="b"}', values: 1x4 0 0 1x5}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: QuotaproxyBadReload, exp_alerts: []}
+      - eval_time: 6m
+        alertname: QuotaproxyBadReload
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: "a could not reload its file, and would not start with it."
+              runbook: docs/runbook.md#quotaproxybadreload
+
+  - name: a malformed entry fires once for all replicas
+    interval: 1m
+    input_series:
+      - {series: 'quotaproxy_stored_rules_invalid{instance="a"}', values: 0x9 1x10}
+      - {series: 'quotaproxy_stored_rules_invalid{instance="b"}', values: 0x9 1x10}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: QuotaproxyStoredRuleInvalid, exp_alerts: []}
+      - eval_time: 16m
+        alertname: QuotaproxyStoredRuleInvalid
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "An entry under /quotaproxy/ is malformed and skipped."
+              runbook: docs/runbook.md#quotaproxystoredruleinvalid
+
+  - name: a deletion fires for half an hour
+    interval: 1m
+    input_series:
+      - {series: 'quotaproxy_stored_rules_deleted_total{instance="a"}', values: 0x9 1x40}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: QuotaproxyStoredRuleDeleted, exp_alerts: []}
+      - eval_time: 11m
+        alertname: QuotaproxyStoredRuleDeleted
+        exp_alerts:
+          - exp_labels: {severity: info}
+            exp_annotations:
+              summary: "A stored rule or override was deleted from etcd."
+              runbook: docs/runbook.md#quotaproxystoredruledeleted
+      - {eval_time: 45m, alertname: QuotaproxyStoredRuleDeleted, exp_alerts: []}
+
+  - name: warn mode that is left on fires
+    interval: 1m
+    input_series:
+      - {series: 'quotaproxy_all_warn{instance="a"}', values: 0x9 1x130}
+    alert_rule_test:
+      - {eval_time: 125m, alertname: QuotaproxyAllWarn, exp_alerts: []}
+      - eval_time: 135m
+        alertname: QuotaproxyAllWarn
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "No limit has been enforced for 2 hours: quota mode warn is in force."
+              runbook: docs/runbook.md#quotaproxyallwarn
+
+  - name: only the proxy's targets count
+    interval: 1m
+    input_series:
+      - {series: 'up{instance="a", job="quotaproxy-admin"}', values: 1 0x5}
+      - {series: 'up{instance="b", job="etcd"}', values: 0x6}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: QuotaproxyDown, exp_alerts: []}
+      - eval_time: 4m
+        alertname: QuotaproxyDown
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, job: quotaproxy-admin}
+            exp_annotations:
+              summary: "a cannot be scraped."
+              runbook: docs/runbook.md#quotaproxydown
+
+  - name: the scan at a start does not fire
+    interval: 1m
+    input_series:
+      - {series: 'quotaproxy_ledger_stale{instance="a"}', values: 0x9 1x10}
+      - {series: 'quotaproxy_ledger_stale{instance="b"}', values: 1x3 0x17}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: QuotaproxyLedgerStale, exp_alerts: []}
+      - eval_time: 16m
+        alertname: QuotaproxyLedgerStale
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations:
+              summary: "a cannot catch up with etcd, so when_stale decides its writes."
+              runbook: docs/runbook.md#quotaproxyledgerstale
+
+  - name: a repair fires; clean audits do not
+    interval: 1m
+    input_series:
+      - {series: 'quotaproxy_ledger_audits_total{instance="a", result="repaired"}', values: 0x9 1x70}
+      - {series: 'quotaproxy_ledger_audits_total{instance="a", result="clean"}', values: 0+1x80}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: QuotaproxyLedgerDrift, exp_alerts: []}
+      - eval_time: 11m
+        alertname: QuotaproxyLedgerDrift
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, result: repaired}
+            exp_annotations:
+              summary: "An audit on a found that the ledger differed from etcd."
+              runbook: docs/runbook.md#quotaproxyledgerdrift
+      - {eval_time: 75m, alertname: QuotaproxyLedgerDrift, exp_alerts: []}
+
+  - name: one failure does not fire
+    interval: 1m
+    input_series:
+      - {series: 'quotaproxy_checkpoint_failures_total{instance="a"}', values: 0+1x40}
+      - {series: 'quotaproxy_checkpoint_failures_total{instance="b"}', values: 0x4 1x35}
+    alert_rule_test:
+      - {eval_time: 20m, alertname: QuotaproxyCheckpointFailing, exp_alerts: []}
+      - eval_time: 35m
+        alertname: QuotaproxyCheckpointFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: "a cannot keep its checkpoint."
+              runbook: docs/runbook.md#quotaproxycheckpointfailing
+
+  - name: a restart of the API server does not fire
+    interval: 1m
+    input_series:
+      - {series: 'quotaproxy_apiserver_connected{instance="a"}', values: 1 0x20}
+      - {series: 'quotaproxy_apiserver_connected{instance="b"}', values: 1x12 0x5 1x3}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: QuotaproxyAPIServerDisconnected, exp_alerts: []}
+      - eval_time: 17m
+        alertname: QuotaproxyAPIServerDisconnected
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: "a cannot watch ResourceQuotas."
+              runbook: docs/runbook.md#quotaproxyapiserverdisconnected
