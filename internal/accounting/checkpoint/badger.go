@@ -1,12 +1,14 @@
 package checkpoint
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"slices"
 	"strings"
 
 	"github.com/dgraph-io/badger/v4"
@@ -19,7 +21,10 @@ import (
 const (
 	blockBytes    = 256 << 10
 	memTableBytes = 4 << 20
+	logBytes      = 2 * memTableBytes // badger's choice for a write-ahead log
 )
+
+var errLogDamaged = errors.New("another program has cut short or deleted its write-ahead log")
 
 // badgerOptions suit a log that is written once and read once.
 func badgerOptions(path string, log *zap.Logger) badger.Options {
@@ -100,6 +105,30 @@ func checkTable(path string) error {
 	return t.VerifyChecksum()
 }
 
+// secureLog makes the next write to the newest write-ahead log safe. badger maps
+// it as a sparse file, and a page with no disk behind it would kill the process.
+func secureLog(path string) error {
+	entries, err := os.ReadDir(path)
+	if err != nil {
+		return err
+	}
+	for _, entry := range slices.Backward(entries) {
+		if filepath.Ext(entry.Name()) != ".mem" || !generationFile.MatchString(entry.Name()) {
+			continue
+		}
+		file, err := os.OpenFile(filepath.Join(path, entry.Name()), os.O_RDWR, 0)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		if info, err := file.Stat(); err != nil || info.Size() != logBytes {
+			return cmp.Or(err, errLogDamaged)
+		}
+		return allocate(file, logBytes)
+	}
+	return errLogDamaged
+}
+
 // tidyLogs reports whether the database has write-ahead logs to replay, which
 // means that it was not closed.
 func tidyLogs(path string) (unclosed bool, err error) {
@@ -122,7 +151,7 @@ func tidyLogs(path string) (unclosed bool, err error) {
 			if err := os.Remove(filepath.Join(path, entry.Name())); err != nil {
 				return false, err
 			}
-		case kind == ".mem" && info.Size() > 2*memTableBytes:
+		case kind == ".mem" && info.Size() > logBytes:
 			// badger ends the process if a log overflows its table.
 			return false, fmt.Errorf("%s is larger than any that this quotaproxy writes", entry.Name())
 		case kind == ".mem":

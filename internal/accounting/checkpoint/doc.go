@@ -12,5 +12,7 @@
 // badger's own compaction is off, since generations do its job. It writes
 // through memory maps from goroutines of its own, where a full disk is a
 // signal that kills the process. Without compaction it writes only when asked
-// to, and each write follows a check for room.
+// to. Each write follows a check for room, and goes to a log whose room is
+// already taken. That leaves the moments when badger turns a log into a table:
+// it creates and fills those files in one step, so only the check covers them.
 package checkpoint

@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"bytes"
+	"errors"
 	"hash/crc32"
 	"maps"
 	"os"
@@ -33,7 +34,7 @@ type generation struct {
 	// Weights are about the bytes that records take, before prefixes are shared.
 	liveWeight, logWeight int64
 
-	broken bool // badger has failed, and is not to be trusted again
+	broken bool // badger or its log has failed, and is not to be trusted again
 }
 
 func createGeneration(dir *directory, path string, log *zap.Logger) (*generation, error) {
@@ -144,6 +145,10 @@ func (g *generation) save(state accounting.State, clusterID uint64) error {
 
 func (g *generation) put(key, value []byte) error {
 	if err := g.dir.checkRoom(g.path); err != nil {
+		return err
+	}
+	if err := secureLog(g.path); err != nil {
+		g.broken = errors.Is(err, errLogDamaged)
 		return err
 	}
 	err := guarded(func() error {

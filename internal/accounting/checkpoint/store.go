@@ -198,7 +198,8 @@ func (s *Store) report(err error) {
 }
 
 // Run saves from source every few seconds until ctx ends. Failures go to the
-// log and the metrics.
+// log and the metrics. It does not wait for a save that is under way, since the
+// disk may hang; Close does, within its time.
 func (s *Store) Run(ctx context.Context, source Source) {
 	s.source.Store(&source)
 	ticker := time.NewTicker(saveInterval)
@@ -208,9 +209,18 @@ func (s *Store) Run(ctx context.Context, source Source) {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
+		}
+		saved := make(chan struct{})
+		go func() {
+			defer close(saved)
 			s.mu.Lock()
+			defer s.mu.Unlock()
 			_ = s.saveFromSource()
-			s.mu.Unlock()
+		}()
+		select {
+		case <-ctx.Done():
+			return
+		case <-saved:
 		}
 	}
 }

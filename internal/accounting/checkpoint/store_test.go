@@ -264,6 +264,23 @@ func TestFullDiskCostsOnlyTheSave(t *testing.T) {
 	wantLoad(t, dir, story.state)
 }
 
+func TestALogCutShortCostsOneSave(t *testing.T) {
+	dir := t.TempDir()
+	s, _ := open(t, dir)
+	story := newStory(1000)
+	must(t, s.Save(story.next(1000), clusterID))
+	paths, _ := files(t, dir)
+	for _, path := range paths {
+		must(t, os.Truncate(path, 0))
+	}
+	if err := s.Save(story.next(1000), clusterID); !errors.Is(err, errLogDamaged) {
+		t.Fatalf("Save = %v", err)
+	}
+	must(t, s.Save(story.next(10), clusterID))
+	must(t, s.Close())
+	wantLoad(t, dir, story.state)
+}
+
 func TestUnusableDirectoryIsTriedAgain(t *testing.T) {
 	obstacle := filepath.Join(t.TempDir(), "file")
 	must(t, os.WriteFile(obstacle, nil, 0o600))
