@@ -1,0 +1,150 @@
+//go:build e2e
+
+package faults
+
+import (
+	"strings"
+	"testing"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+func TestPauseWhileEtcdCompacts(t *testing.T) {
+	f := start(t)
+	f.fill("old", 50, 100)
+	r := f.startProxy(tenants)
+	r.Freeze()
+	// More than etcd and the connection buffer, so that the watch falls behind.
+	for range 600 {
+		f.do(f.direct, put("/churn", 16<<10))
+	}
+	f.fill("new", 20, 200)
+	f.do(f.direct, clientv3.OpDelete("/t/3/", clientv3.WithPrefix()), put("/churn", 10))
+	f.compact()
+	r.Thaw()
+	r.wantExact()
+	r.wantScans("start", "compacted")
+	r.wantEnforced()
+}
+
+func TestLinkFails(t *testing.T) {
+	t.Parallel()
+	for _, how := range []string{"cut", "silent"} {
+		t.Run(how, func(t *testing.T) {
+			f := start(t)
+			f.fill("old", 50, 100)
+			r := f.startProxy(tenants)
+			l := f.startLoad(8, r.client)
+			l.press(100)
+			if how == "cut" {
+				r.link.Cut()
+			} else {
+				r.link.Freeze()
+			}
+			f.fill("new", 20, 200)
+			f.do(f.direct, clientv3.OpDelete("/t/3/", clientv3.WithPrefix()))
+			r.awaitUnready("etcd does not answer")
+			r.awaitMetric(1, "ledger_stale")
+
+			r.link.Resume()
+			r.WaitReady()
+			r.wantExact()
+			l.press(100)
+			l.wantWithin(limit)
+			r.wantScans("start")
+		})
+	}
+}
+
+func TestEtcdCrashesUnderLoad(t *testing.T) {
+	f := start(t)
+	f.etcd.Flags = append(f.etcd.Flags, "--unsafe-no-fsync=false") // or it might forget what it has confirmed
+	f.etcd.Restart()
+	r := f.startProxy(tenants)
+	l := f.startLoad(8, r.client)
+	l.press(100)
+	f.etcd.Restart()
+	r.wantExact()
+	l.press(100)
+	l.wantWithin(limit)
+	r.wantScans("start")
+}
+
+func TestWhenStale(t *testing.T) {
+	t.Parallel()
+	for _, policy := range []string{"allow", "reject"} {
+		t.Run(policy, func(t *testing.T) {
+			f := start(t)
+			f.do(f.direct, put("/t/full/k", limit))
+			r := f.startProxy(tenantsWhenStale(policy))
+			r.wantRefused(put("/t/full/more", 100))
+			events := r.client.Watch(f.ctx, "/t/flow/", clientv3.WithPrefix(), clientv3.WithRev(f.head()))
+
+			r.link.HoldWatch()
+			r.wantFlowing(events) // before the proxy can know
+			r.awaitMetric(1, "ledger_stale")
+			r.wantFlowing(events)
+
+			_, err := r.client.Do(f.ctx, put("/t/full/more", 100))
+			if policy == "allow" {
+				f.check(err)
+				r.WaitLog("letting writes to hard groups through unchecked")
+			} else if status.Code(err) != codes.Unavailable || !strings.Contains(err.Error(), "has not caught up") {
+				t.Fatalf("growth got %v, want Unavailable", err)
+			}
+			if got := r.metric("stale_writes_total", "action", policy+"ed"); got == 0 || got != r.metric("stale_writes_total") {
+				t.Errorf("%d of %d stale writes were %sed", got, r.metric("stale_writes_total"), policy)
+			}
+			r.wantFlowing(events)
+			r.WaitReady()
+			if r.metric("ledger_stale") != 1 {
+				t.Fatal("the watch was not held back throughout")
+			}
+
+			r.link.Resume()
+			r.wantExact()
+			want := map[string]int64{"allow": limit + 100, "reject": limit}[policy]
+			if g := r.Usage().Group("t/full"); g.Bytes != want {
+				t.Errorf("the full group holds %d bytes, want %d", g.Bytes, want)
+			}
+			r.wantRefused(put("/t/full/yet-more", 100))
+			r.wantEnforced()
+		})
+	}
+}
+
+// wantFlowing reads, shrinks, deletes, renews and revokes through the proxy, on
+// keys that the ledger need not know, and expects each event on the watch.
+func (r *replica) wantFlowing(events clientv3.WatchChan) {
+	f := r.f
+	f.Helper()
+	lease, err := r.client.Grant(f.ctx, 600)
+	f.check(err)
+	f.do(f.direct, put("/t/flow/plain", 500), put("/t/flow/leased", 500, clientv3.WithLease(lease.ID)))
+	reply, err := r.client.Get(f.ctx, "/t/flow/", clientv3.WithPrefix())
+	if err != nil || reply.Count != 2 {
+		f.Fatalf("a read got %v, %v", reply, err)
+	}
+	f.do(r.client, put("/t/flow/plain", 400), clientv3.OpDelete("/t/flow/plain"), put("/ungrouped", 100))
+	_, err = r.client.KeepAliveOnce(f.ctx, lease.ID)
+	f.check(err)
+	_, err = r.client.Revoke(f.ctx, lease.ID)
+	f.check(err)
+
+	const want = "PUT plain, PUT leased, PUT plain, DELETE plain, DELETE leased"
+	var got []string
+	for len(got) < 5 {
+		batch, open := <-events
+		if !open {
+			f.Fatalf("the watch ended after %q", got)
+		}
+		for _, event := range batch.Events {
+			got = append(got, event.Type.String()+" "+strings.TrimPrefix(string(event.Kv.Key), "/t/flow/"))
+		}
+	}
+	if strings.Join(got, ", ") != want {
+		f.Fatalf("the watch gave %q, want %s", got, want)
+	}
+}
