@@ -149,12 +149,12 @@ func warning(group enforce.GroupReport, growth accounting.Usage) string {
 		return limit != keyspace.NoLimit && float64(used) >= limits.WarnAt*float64(limit)
 	}
 	var parts []string
+	adds := ""
 	if near(group.Bytes+growth.Bytes, limits.MaxBytes) {
-		text := keyspace.FormatSize(group.Bytes) + " of " + keyspace.FormatSize(limits.MaxBytes)
+		parts = append(parts, keyspace.FormatSize(group.Bytes)+" of "+keyspace.FormatSize(limits.MaxBytes))
 		if !near(group.Bytes, limits.MaxBytes) {
-			text += " (this write adds about " + keyspace.FormatSize(growth.Bytes) + ")"
+			adds = ", and this write adds about " + keyspace.FormatSize(growth.Bytes)
 		}
-		parts = append(parts, text)
 	}
 	if near(group.Keys+growth.Keys, limits.MaxKeys) {
 		parts = append(parts, fmt.Sprintf("%d of %d keys", group.Keys, limits.MaxKeys))
@@ -166,5 +166,5 @@ func warning(group enforce.GroupReport, growth accounting.Usage) string {
 	if limits.Mode == keyspace.Warn {
 		outlook = "the limit is not enforced"
 	}
-	return fmt.Sprintf("quotaproxy: %s uses %s in etcd; %s", group.Name, strings.Join(parts, " and "), outlook)
+	return fmt.Sprintf("quotaproxy: %s uses %s in etcd%s; %s", group.Name, strings.Join(parts, " and "), adds, outlook)
 }

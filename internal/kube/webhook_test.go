@@ -111,7 +111,7 @@ func TestWebhookVerdicts(t *testing.T) {
 		denial, warning                                string
 	}{
 		{"plenty of room", "CREATE", "/configmaps/", "empty", fresh, 1, allowed, ""},
-		{"crossing warn_at", "CREATE", "/configmaps/", "empty", fresh, 85, allowed, "0B of 100KiB (this write adds about 85"},
+		{"crossing warn_at", "CREATE", "/configmaps/", "empty", fresh, 85, allowed, "0B of 100KiB in etcd, and this write adds about 85"},
 		{"near the limit", "CREATE", "/configmaps/", "near", fresh, 9, allowed, "namespaces/near uses 90KiB of 100KiB"},
 		{"nothing was reserved", "CREATE", "/configmaps/", "near", `"name": "other"`, 9, allowed, "90KiB of 100KiB"},
 		{"only the JSON is too large", "CREATE", "/secrets/", "near", fresh, 9, allowed, "90KiB of 100KiB"},
