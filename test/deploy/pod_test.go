@@ -1,0 +1,97 @@
+//go:build e2e
+
+package deploy
+
+import (
+	"net"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/quotaproxy/quotaproxy/config"
+	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
+	"github.com/quotaproxy/quotaproxy/test/harness"
+)
+
+// pod is the proxy of a pod's spec, run as a plain process.
+type pod struct {
+	*harness.Proxy
+	container  corev1.Container
+	config     *config.Config // as the container would read it
+	webhookURL string
+}
+
+var containerPath = regexp.MustCompile(`(?m): (/etc|/var)/`)
+
+// startPod stands in for the kubelet. It has mount place each volume under an
+// empty root, and moves the configuration's paths there, so that the proxy can
+// read only what the pod mounts. The listeners and etcd move to free ports.
+func startPod(t *testing.T, spec corev1.PodSpec, etcdURL string, mount func(volume corev1.Volume, at string)) *pod {
+	t.Helper()
+	root, p := t.TempDir(), &pod{container: spec.Containers[0]}
+	var writable []string
+	for _, m := range p.container.VolumeMounts {
+		i := slices.IndexFunc(spec.Volumes, func(v corev1.Volume) bool { return v.Name == m.Name })
+		if i < 0 {
+			t.Fatalf("there is no volume %s", m.Name)
+		}
+		mount(spec.Volumes[i], filepath.Join(root, m.MountPath))
+		if !m.ReadOnly {
+			writable = append(writable, m.MountPath)
+		}
+	}
+	args := p.container.Args
+	if len(args) != 3 || args[0] != "serve" || args[1] != "--config" {
+		t.Fatalf("the container's arguments are %q", args)
+	}
+	text := read(t, filepath.Join(root, args[2]))
+	check(t, text)
+	var err error
+	p.config, err = config.Parse([]byte(text))
+	must(t, err)
+	if !slices.Equal(writable, []string{p.config.DataDir}) {
+		t.Errorf("the pod may write to %v, and data_dir is %s", writable, p.config.DataDir)
+	}
+
+	webhook := etcdtest.FreeAddr(t)
+	p.webhookURL = "https://" + webhook + "/validate"
+	text = strings.Replace(text, "listen: "+p.config.APIServer.Webhook.Listen, "listen: "+webhook, 1)
+	p.Proxy = harness.StartProxy(t, containerPath.ReplaceAllString(text, ": "+root+"$1/"), etcdURL)
+	return p
+}
+
+// address returns what a probe or a Service reaches, in the form of a listen setting.
+func (p *pod) address(host string, port intstr.IntOrString) string {
+	for _, named := range p.container.Ports {
+		if named.Name == port.String() {
+			return net.JoinHostPort(host, strconv.Itoa(int(named.ContainerPort)))
+		}
+	}
+	return net.JoinHostPort(host, port.String())
+}
+
+func (p *pod) probe(t *testing.T, probe *corev1.Probe) error {
+	t.Helper()
+	if got := p.address(probe.HTTPGet.Host, probe.HTTPGet.Port); got != p.config.Admin.Listen {
+		t.Fatalf("a probe goes to %s, and admin.listen is %s", got, p.config.Admin.Listen)
+	}
+	_, err := p.Get(probe.HTTPGet.Path)
+	return err
+}
+
+func (p *pod) checkAlive(t *testing.T) {
+	t.Helper()
+	must(t, p.probe(t, p.container.StartupProbe))
+	must(t, p.probe(t, p.container.LivenessProbe))
+}
+
+func (p *pod) awaitReady(t *testing.T) {
+	t.Helper()
+	etcdtest.Eventually(t, "the readiness probe", func() error { return p.probe(t, p.container.ReadinessProbe) })
+}
