@@ -2,6 +2,7 @@ package rules
 
 import (
 	"context"
+	"errors"
 	"reflect"
 	"sync"
 	"sync/atomic"
@@ -9,9 +10,12 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/pflag"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
@@ -31,6 +35,8 @@ type Options struct {
 	Flags  *pflag.FlagSet
 	// Conn reaches etcd as the proxy.
 	Conn grpc.ClientConnInterface
+	// Advise, which may be nil, adds its remedy to an error of Conn's for the log.
+	Advise func(error) error
 	// Apply gets the rules in force at Load and after each change, one call at a time.
 	Apply func(rules *keyspace.Rules, stored map[string]keyspace.Settings, allWarn bool)
 	// Reloaded, which may be nil, gets each reloaded configuration. It is to
@@ -99,7 +105,10 @@ func signal(c chan<- struct{}) {
 // Load reads what is stored and applies it, retrying until etcd answers. It
 // must not be called while Run is running. Its only error is ctx's.
 func (l *Live) Load(ctx context.Context) error {
-	complain := rate.Sometimes{Interval: 30 * time.Second}
+	var (
+		complain *rate.Sometimes
+		fault    codes.Code
+	)
 	for {
 		attempt, cancel := context.WithTimeout(ctx, readTimeout)
 		stored, err := l.store.List(attempt)
@@ -111,9 +120,23 @@ func (l *Live) Load(ctx context.Context) error {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
+		// Another kind of fault is news: a denial often follows an etcd that was down.
+		if code := codeOf(err); complain == nil || code != fault {
+			complain, fault = &rate.Sometimes{Interval: 30 * time.Second}, code
+		}
+		if l.options.Advise != nil {
+			err = l.options.Advise(err)
+		}
 		complain.Do(func() { l.log.Warn("waiting for etcd to give the stored rules", zap.Error(err)) })
 		sleep(ctx, retryPause)
 	}
+}
+
+func codeOf(err error) codes.Code {
+	if known, ok := errors.AsType[rpctypes.EtcdError](err); ok {
+		return known.Code()
+	}
+	return status.Code(err)
 }
 
 // Run follows the file and the stored entries until ctx ends.

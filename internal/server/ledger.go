@@ -24,9 +24,11 @@ func (s *Server) startLedger() error {
 		return err
 	}
 	s.enforcer = enforce.New(enforce.Options{Rules: fileRules, Replicas: cfg.Replicas, RejectWhenStale: rejects(cfg), Log: s.Log})
+	user := s.etcd.User()
 	s.rules, err = rules.NewLive(rules.Options{
 		Config: cfg, Path: s.Path, Flags: s.Flags, Conn: s.etcd.Own(),
-		Apply: s.enforcer.SetRules, Reloaded: s.reloaded, Log: s.Log, Registerer: s.registry,
+		Advise: func(err error) error { return follower.WithAdvice(err, user) },
+		Apply:  s.enforcer.SetRules, Reloaded: s.reloaded, Log: s.Log, Registerer: s.registry,
 	})
 	if err != nil {
 		return err
@@ -37,7 +39,7 @@ func (s *Server) startLedger() error {
 	}
 	f := follower.New(follower.Options{
 		Conn: s.etcd.Own(), Sink: s.enforcer, Log: s.Log, ClusterID: clusterID, AuditInterval: cfg.AuditInterval,
-		RulesChanged: s.rules.Changed, Registerer: s.registry, User: cfg.Etcd.Username,
+		RulesChanged: s.rules.Changed, Registerer: s.registry, User: user,
 	})
 
 	s.background(func(ctx context.Context) { s.enforcer.Run(ctx, f) })

@@ -70,7 +70,7 @@ func (f *Follower) auditUntilEnd(s *session) error {
 		f.audits.due = f.audits.rested.Add(confirmDelay)
 		if s.ctx.Err() == nil {
 			f.audits.due = f.audits.due.Add(complaintInterval)
-			f.log.Warn("audit failed; it will be tried again", zap.Error(withAdvice(err, f.user)))
+			f.log.Warn("audit failed; it will be tried again", zap.Error(WithAdvice(err, f.user)))
 		}
 	}
 }

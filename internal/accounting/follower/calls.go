@@ -76,8 +76,8 @@ func causeOf(ctx context.Context, err error) error {
 	return err
 }
 
-// withAdvice adds the remedy to an error that only an operator can mend.
-func withAdvice(err error, user string) error {
+// WithAdvice adds the remedy to an error that only an operator can mend.
+func WithAdvice(err error, user string) error {
 	if user == "" {
 		user = "USER"
 	}

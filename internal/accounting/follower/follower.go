@@ -107,7 +107,7 @@ func (f *Follower) Head(ctx context.Context) (int64, error) {
 	clusterID, revision := f.clusterID.Load(), f.revision.Load()
 	head, err := readHead(ctx, f.conn, callTimeout)
 	if err != nil {
-		return 0, withAdvice(err, f.user)
+		return 0, WithAdvice(err, f.user)
 	}
 	if err := checkHead(head, clusterID, revision); err != nil {
 		if s != nil {
@@ -236,7 +236,7 @@ func (f *Follower) interrupted(err error) {
 		}
 		f.stalledAt = revision
 	}
-	err = withAdvice(err, f.user)
+	err = WithAdvice(err, f.user)
 	f.sink.Interrupted(err)
 
 	if cause, ok := errors.AsType[*outdatedError](err); ok && f.outdated == nil {

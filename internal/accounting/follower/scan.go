@@ -25,7 +25,7 @@ type ScanOptions struct {
 func Scan(ctx context.Context, conn grpc.ClientConnInterface, options ScanOptions) (*accounting.Index, int64, error) {
 	index, revision, err := scanOnce(ctx, conn, options)
 	if err != nil {
-		return nil, 0, fmt.Errorf("scan etcd: %w", withAdvice(causeOf(ctx, err), ""))
+		return nil, 0, fmt.Errorf("scan etcd: %w", WithAdvice(causeOf(ctx, err), ""))
 	}
 	return index, revision, nil
 }

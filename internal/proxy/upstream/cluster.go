@@ -136,6 +136,19 @@ func (c *Cluster) Own() grpc.ClientConnInterface {
 	return c.own
 }
 
+// User names whom etcd takes Own's calls to be from, or is empty for nobody.
+func (c *Cluster) User() string {
+	switch {
+	case c.login != nil:
+		return c.login.user
+	case c.own.pair != nil:
+		if leaf := c.own.pair.Current().Leaf; leaf != nil {
+			return leaf.Subject.CommonName
+		}
+	}
+	return ""
+}
+
 // For returns the connection for a client's call. peer is the client's verified
 // certificate, or nil. The error is a gRPC status meant for that client.
 func (c *Cluster) For(peer *x509.Certificate) (grpc.ClientConnInterface, error) {
