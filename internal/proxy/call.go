@@ -88,10 +88,16 @@ func (s *Server) panicked(where string, cause any) error {
 	return errPanic
 }
 
-// dropHopHeaders removes what each gRPC transport sets for itself.
+// dropHopHeaders removes what each gRPC transport sets for itself, and what
+// HTTP ties to one connection. etcd would fail a write that had the latter with
+// an error that proves nothing, so that it kept its room whoever sent it.
 func dropHopHeaders(md metadata.MD) {
-	for _, name := range [...]string{":authority", "content-type", "user-agent", "grpc-accept-encoding"} {
-		delete(md, name)
+	for name := range md {
+		switch name {
+		case ":authority", "content-type", "user-agent", "grpc-accept-encoding",
+			"connection", "content-length", "expect", "host", "keep-alive", "proxy-connection", "trailer", "transfer-encoding", "upgrade":
+			delete(md, name)
+		}
 	}
 }
 

@@ -88,8 +88,10 @@ func script(r *recorder) []exchange {
 	txn(&pb.TxnRequest{Success: ops(nestedOf(&pb.TxnRequest{Success: ops(deleteOf("/t/a/n", ""), putOf("/t/a/m", nil))}))})
 	txn(&pb.TxnRequest{Success: ops(putOf("/t/a/d", nil), putOf("/t/a/d", nil))})
 	txn(&pb.TxnRequest{Failure: ops(putOf("/t/a/never", tooBig))})
-	r.send(pb.KV_Put_FullMethodName, &pb.PutResponse{})
-	r.send(pb.KV_Put_FullMethodName, &pb.PutResponse{}, &pb.PutRequest{Key: key}, &pb.PutRequest{Key: key, Value: tooBig})
+	if etcdtest.Version() >= "3.7" { // earlier versions do not count a call's messages
+		r.send(pb.KV_Put_FullMethodName, &pb.PutResponse{})
+		r.send(pb.KV_Put_FullMethodName, &pb.PutResponse{}, &pb.PutRequest{Key: key}, &pb.PutRequest{Key: key, Value: tooBig})
+	}
 
 	r.send(pb.KV_Range_FullMethodName, &pb.RangeResponse{}, all)
 	r.send(pb.KV_RangeStream_FullMethodName, &pb.RangeStreamResponse{}, all)

@@ -1,10 +1,13 @@
 package proxy
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -21,6 +24,8 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/quotaproxy/quotaproxy/internal/enforce"
 )
 
 // gatewayMark is metadata that makes etcd ignore the connection's certificate,
@@ -29,12 +34,47 @@ const gatewayMark = "grpcgateway-accept"
 
 // newGateway returns etcd's generated JSON gateway, calling into s.
 func (s *Server) newGateway() (http.Handler, error) {
-	mux := runtime.NewServeMux(runtime.WithMarshalerOption(runtime.MIMEWildcard, &runtime.HTTPBodyMarshaler{
-		Marshaler: &runtime.JSONPb{
-			MarshalOptions:   protojson.MarshalOptions{UseProtoNames: true},
-			UnmarshalOptions: protojson.UnmarshalOptions{DiscardUnknown: true},
-		},
-	}))
+	marshaler := &runtime.HTTPBodyMarshaler{Marshaler: &runtime.JSONPb{
+		MarshalOptions:   protojson.MarshalOptions{UseProtoNames: true},
+		UnmarshalOptions: protojson.UnmarshalOptions{DiscardUnknown: true},
+	}}
+	current, err := s.newMux(runtime.WithMarshalerOption(runtime.MIMEWildcard, marshaler))
+	if err != nil {
+		return nil, err
+	}
+	old, err := s.newMux(oldErrors(marshaler)...)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.URL.Path, "/v3/kv/txn") {
+			r.Body = &txnBody{ReadCloser: r.Body}
+		}
+		if s.etcdIsOld(r.Context()) {
+			old.ServeHTTP(w, r)
+		} else {
+			current.ServeHTTP(w, r)
+		}
+	}), err
+}
+
+// maxTxnObjects is enough for the largest Txn: an operation is two JSON objects.
+const maxTxnObjects = 2*enforce.MaxOps + 1
+
+// txnBody stops a Txn before it is decoded, since "{}," then takes twenty times
+// its size. Keys and values are base64, which has no braces.
+type txnBody struct {
+	io.ReadCloser
+	objects int
+}
+
+func (b *txnBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if b.objects += bytes.Count(p[:n], []byte("{")); b.objects > maxTxnObjects {
+		return 0, fmt.Errorf("quotaproxy: request not forwarded: the Txn has more than %d JSON objects", maxTxnObjects)
+	}
+	return n, err
+}
+
+func (s *Server) newMux(options ...runtime.ServeMuxOption) (http.Handler, error) {
+	mux := runtime.NewServeMux(options...)
 	ctx, conn := context.Background(), gatewayConn{s}
 	return mux, errors.Join(
 		etcdgw.RegisterKVHandlerClient(ctx, mux, pb.NewKVClient(conn)),
@@ -54,6 +94,7 @@ type gatewayConn struct{ server *Server }
 func gatewayMetadata(ctx context.Context) metadata.MD {
 	md, _ := metadata.FromOutgoingContext(ctx)
 	delete(md, gatewayMark)
+	dropHopHeaders(md)
 	return md
 }
 

@@ -46,6 +46,7 @@ func (s *Server) newHTTPServer() (*http.Server, error) {
 		})),
 		Protocols:         &protocols,
 		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: s.limits.MaxStreams},
+		MaxHeaderBytes:    maxHeaderBytes,
 		ReadHeaderTimeout: greetingTimeout,
 		ErrorLog:          log.New(io.Discard, "", 0), // clients' mistakes, which they are told about
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context {

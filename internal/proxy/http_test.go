@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -24,12 +25,22 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
 
 	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/certtest"
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
 	"github.com/quotaproxy/quotaproxy/internal/proxy/listener"
 )
+
+// sameJSON overlooks spaces, which protojson varies from program to program.
+var sameJSON = cmp.Transformer("compact", func(text string) []byte {
+	var compact bytes.Buffer
+	if json.Compact(&compact, []byte(text)) != nil {
+		return []byte(text)
+	}
+	return compact.Bytes()
+})
 
 func TestHTTPAnswersAsEtcdDoes(t *testing.T) {
 	r := startOn(t, etcdtest.Start(t, func(cfg *embed.Config) { cfg.EnableGRPCGateway = true }))
@@ -53,9 +64,18 @@ func TestHTTPAnswersAsEtcdDoes(t *testing.T) {
 		{"POST", "/v3/lease/keepalive", fmt.Sprintf(`{"ID":"%d"}`, lease)},
 	} {
 		want := fetch(t, http.DefaultClient, c.method, r.etcd.URL+c.path, c.body)
-		if diff := cmp.Diff(want, fetch(t, http.DefaultClient, c.method, r.url+c.path, c.body)); diff != "" {
+		if diff := cmp.Diff(want, fetch(t, http.DefaultClient, c.method, r.url+c.path, c.body), sameJSON); diff != "" {
 			t.Errorf("%s %s (-etcd +proxy):\n%s", c.method, c.path, diff)
 		}
+	}
+	// A stream's error has a shape of its own.
+	addUsers(r.ctx, t, r.etcd.Client)
+	must(r.etcd.Client.AuthEnable(r.ctx))(t)
+	snapshot := func(url string) httpReply {
+		return fetch(t, http.DefaultClient, "POST", url+"/v3/maintenance/snapshot", "{}")
+	}
+	if want, got := snapshot(r.etcd.URL), snapshot(r.url); !cmp.Equal(got, want, sameJSON) || !strings.HasPrefix(got.Body, `{"error":{`) {
+		t.Errorf("a denied stream: got %+v, want %+v", got, want)
 	}
 	for _, path := range []string{"/metrics", "/debug/vars", "/readyz/../metrics", "/readyz/%2e%2e/metrics", "/v2/keys"} {
 		if reply := fetch(t, http.DefaultClient, "GET", r.url+path, ""); reply.Code != http.StatusNotFound {
@@ -153,6 +173,18 @@ func TestTLSCarriesIdentityOverEveryProtocol(t *testing.T) {
 				t.Errorf("/version over HTTP/%d: %+v", major, reply)
 			}
 			client.CloseIdleConnections()
+		}
+	}
+
+	// etcd would fail these in a way that leaves the outcome, and so the room, in doubt.
+	web := &http.Client{Transport: &http.Transport{TLSClientConfig: ca.ClientTLS(ca.Issue("b")), DisableKeepAlives: true}}
+	for _, name := range []string{"keep-alive", "proxy-connection", "transfer-encoding", "upgrade", "content-length"} {
+		err := errOf(b.Put(metadata.AppendToOutgoingContext(r.ctx, name, "1"), small))
+		wantStatus(t, "b with "+name, err, codes.PermissionDenied, rpctypes.ErrPermissionDenied.Error())
+	}
+	for _, name := range []string{"Connection", "Upgrade", "Content-Length"} {
+		if reply := fetch(t, web, "POST", "https://"+r.addr+"/v3/kv/put", `{"key":"L3QvYS9r"}`, "Grpc-Metadata-"+name, "1"); reply.Code != http.StatusForbidden {
+			t.Errorf("b with %s over JSON: %+v", name, reply)
 		}
 	}
 

@@ -20,10 +20,11 @@ const (
 	authOffTTL = time.Second // short: until it ends, anyone may read a refusal
 	authOnTTL  = 10 * time.Second
 	grantTTL   = 5 * time.Second
+	tokenTTL   = 10 * time.Second
 	maxGrants  = 4096
 )
 
-// grant identifies a caller together with the keys it asked to write.
+// grant identifies a caller together with the keys it asked to write, or a token alone.
 type grant [sha256.Size]byte
 
 // rights finds out whether etcd would let a caller make a write, so that one who
@@ -65,8 +66,31 @@ func (r *rights) check(ctx context.Context, w *write) error {
 			return err
 		}
 	}
-	r.remember(g)
+	r.remember(g, grantTTL)
 	return nil
+}
+
+// checkToken has etcd answer for a simple token before a write with it takes
+// room. Such a token ends in a raft index, and etcd holds a call until it has
+// applied that index: for ever, if the token is made up or from before a restore.
+func (r *rights) checkToken(ctx context.Context, w *write) error {
+	tokens := w.md[rpctypes.TokenFieldNameGRPC]
+	if len(tokens) == 0 {
+		tokens = w.md[rpctypes.TokenFieldNameSwagger]
+	}
+	if len(tokens) == 0 || strings.Count(tokens[0], ".") != 1 { // a JWT has two
+		return nil
+	}
+	g := grant(sha256.Sum256([]byte("token " + tokens[0])))
+	if r.granted(g) {
+		return nil
+	}
+	// An empty Txn needs no permission, and the member answers it alone.
+	_, err := w.ask(ctx, &pb.TxnRequest{})
+	if err == nil {
+		r.remember(g, tokenTTL)
+	}
+	return err
 }
 
 // authIsOn reads one key with a token that cannot be valid, which etcd ignores
@@ -105,13 +129,13 @@ func (r *rights) granted(g grant) bool {
 	return time.Now().Before(r.grants[g])
 }
 
-func (r *rights) remember(g grant) {
+func (r *rights) remember(g grant, ttl time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.grants == nil || len(r.grants) >= maxGrants {
 		r.grants = map[grant]time.Time{}
 	}
-	r.grants[g] = time.Now().Add(grantTTL)
+	r.grants[g] = time.Now().Add(ttl)
 }
 
 // grantFor hashes all that etcd reads to identify the caller, so no token is kept.

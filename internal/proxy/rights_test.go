@@ -6,12 +6,16 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3election/v3electionpb"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/types/known/emptypb"
 
@@ -36,12 +40,16 @@ func addUsers(ctx context.Context, t *testing.T, client *clientv3.Client) {
 	}
 }
 
-func TestOnlyACallerWithRightsSeesARefusal(t *testing.T) {
+func followAsRoot(t *testing.T) func(*setup) {
 	passwordFile := filepath.Join(t.TempDir(), "password")
 	if err := os.WriteFile(passwordFile, []byte(password), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	r := start(t, func(s *setup) { s.own.Username, s.own.PasswordFile = "root", passwordFile })
+	return func(s *setup) { s.own.Username, s.own.PasswordFile = "root", passwordFile }
+}
+
+func TestOnlyACallerWithRightsSeesARefusal(t *testing.T) {
+	r := start(t, followAsRoot(t))
 	lease := must(r.etcd.Client.Grant(r.ctx, 600))(t).ID
 	revision := r.fill("/t/a/k")
 	addUsers(r.ctx, t, r.etcd.Client)
@@ -114,4 +122,64 @@ func TestOnlyACallerWithRightsSeesARefusal(t *testing.T) {
 	if got := must(r.kv.Put(b, &pb.PutRequest{Key: []byte("/t/b/k")}))(t).Header.Revision; got != revision+1 {
 		t.Errorf("the first write that passed is at revision %d, want %d", got, revision+1)
 	}
+}
+
+// etcd holds a call until it has applied the raft index that ends its token. A
+// client that kept its token across a restore of etcd sends such calls.
+func TestAWriteThatEtcdHoldsForItsTokenTakesNoRoom(t *testing.T) {
+	r := start(t, followAsRoot(t))
+	addUsers(r.ctx, t, r.etcd.Client)
+	must(r.etcd.Client.AuthEnable(r.ctx))(t)
+	token := must(pb.NewAuthClient(r.conn).Authenticate(r.ctx, &pb.AuthenticateRequest{Name: "a", Password: password}))(t).Token
+	a := metadata.AppendToOutgoingContext(r.ctx, rpctypes.TokenFieldNameGRPC, token)
+	whole := func(key string) *pb.PutRequest { return &pb.PutRequest{Key: []byte(key), Value: tooBig[len(key):]} }
+
+	// Twice each: that etcd gave up on a token must not count as its answer.
+	for _, field := range slices.Repeat([]string{rpctypes.TokenFieldNameGRPC, rpctypes.TokenFieldNameSwagger}, 2) {
+		brief, cancel := context.WithTimeout(metadata.AppendToOutgoingContext(r.ctx, field, "restored.999999999"), 100*time.Millisecond)
+		if errOf(r.kv.Put(brief, whole("/t/a/held"))) == nil {
+			t.Error("the put passed")
+		}
+		cancel()
+		if got := r.enforcer.Health().Reservations; got != 0 {
+			t.Fatalf("with the token in %q the write holds %d reservations", field, got)
+		}
+	}
+
+	const writes = 100
+	before := r.kvRequests()
+	for range writes {
+		must(r.kv.Put(a, whole("/t/a/k")))(t)
+	}
+	if got := r.kvRequests() - before; got > writes*1.2 {
+		t.Errorf("etcd got %d requests for %d writes with one token", got, writes)
+	}
+}
+
+// A Campaign needs more rights after it has put its key than before.
+func TestACampaignDeniedAfterItWroteKeepsItsRoom(t *testing.T) {
+	etcd := etcdtest.Start(t)
+	link := etcdtest.NewLink(t, etcd.URL)
+	r := startOn(t, etcd, followAsRoot(t), func(s *setup) { s.own.Endpoints = []string{link.URL} })
+	addUsers(r.ctx, t, etcd.Client)
+	must(pb.NewLeaseClient(r.conn).LeaseGrant(r.ctx, &pb.LeaseGrantRequest{ID: 7, TTL: 600}))(t)
+	must(etcd.Client.RoleGrantPermission(r.ctx, "b", "/t/a/e/7", "", clientv3.PermissionType(clientv3.PermReadWrite)))(t)
+	must(etcd.Client.AuthEnable(r.ctx))(t)
+	token := must(pb.NewAuthClient(r.conn).Authenticate(r.ctx, &pb.AuthenticateRequest{Name: "b", Password: password}))(t).Token
+	b := metadata.AppendToOutgoingContext(r.ctx, rpctypes.TokenFieldNameGRPC, token)
+	campaign := func(name string) {
+		err := errOf(v3electionpb.NewElectionClient(r.conn).Campaign(b, &v3electionpb.CampaignRequest{Name: []byte(name), Lease: 7}))
+		wantStatus(t, name, err, codes.Unknown, "permission denied")
+	}
+
+	link.Freeze() // so that the watch cannot show the key
+	campaign("/t/a/other")
+	campaign("/t/a/e")
+	if got := r.enforcer.Health().Reservations; got != 1 {
+		t.Errorf("%d reservations, want 1 for the key that was written", got)
+	}
+	if got := must(r.kv.Range(b, &pb.RangeRequest{Key: []byte("/t/a/e/7")}))(t).Count; got != 1 {
+		t.Error("the campaign left no key")
+	}
+	link.Resume()
 }

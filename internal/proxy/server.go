@@ -41,6 +41,9 @@ const (
 	// stream's window for a larger message once it starts to read it.
 	streamWindow = 256 << 10
 	connWindow   = 16 << 20
+
+	// Far below what etcd takes, so no client can break a connection that others share.
+	maxHeaderBytes = 128 << 10
 )
 
 // etcd's defaults. grpc-go's own would drop kube-apiserver for pinging too often.
@@ -72,6 +75,7 @@ type Server struct {
 	methods   map[string]*method // by path
 	unknown   *method
 	rights    rights
+	etcdAge   etcdAge
 
 	grpc                 *grpc.Server
 	http                 *http.Server
@@ -124,6 +128,7 @@ func New(o Options) (*Server, error) {
 		grpc.StaticStreamWindowSize(streamWindow),
 		grpc.StaticConnWindowSize(connWindow),
 		grpc.MaxRecvMsgSize(int(s.limits.MaxRequestBytes)),
+		grpc.MaxHeaderListSize(maxHeaderBytes),
 		grpc.MaxConcurrentStreams(uint32(s.limits.MaxStreams)),
 		grpc.KeepaliveEnforcementPolicy(pingPolicy),
 		grpc.KeepaliveParams(pingParams),

@@ -21,8 +21,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/encoding/gzip"
+	"google.golang.org/grpc/metadata"
 
 	"github.com/quotaproxy/quotaproxy/config"
+	"github.com/quotaproxy/quotaproxy/internal/enforce"
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
 )
 
@@ -93,6 +95,26 @@ func TestRequestLimits(t *testing.T) {
 	wantStatus(t, "a third stream", errOf(r.kv.Txn(brief, request)), codes.DeadlineExceeded, "")
 	closeFirst()
 	must(r.kv.Txn(r.ctx, request))(t)
+}
+
+func TestHeadersAndJSONObjectsAreBounded(t *testing.T) {
+	r := start(t)
+	long := strings.Repeat("x", 2*maxHeaderBytes)
+	if errOf(r.kv.Put(metadata.AppendToOutgoingContext(r.ctx, "note", long), &pb.PutRequest{Key: []byte("k")})) == nil {
+		t.Error("gRPC took oversized metadata")
+	}
+	r.awaitReservations(0)
+
+	// Decoded, these three bytes an operation would take twenty times as many.
+	ops := func(n int, op string) string { return `{"success":[` + strings.Repeat(op+",", n-1) + op + `]}` }
+	for body, want := range map[string]string{
+		ops(4*enforce.MaxOps, `{}`):                             "JSON objects",
+		ops(enforce.MaxOps, `{"request_range":{"key":"aw=="}}`): "etcdserver: too many operations",
+	} {
+		if reply := fetch(t, http.DefaultClient, "POST", r.url+"/v3/kv/txn", body); reply.Code != http.StatusBadRequest || !strings.Contains(reply.Body, want) {
+			t.Errorf("got %+v, want %q", reply, want)
+		}
+	}
 }
 
 func TestConnectionLimitAndSilentConnections(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
@@ -42,6 +43,9 @@ func (s *Server) serveWrite(ctx context.Context, c *call) (err error) {
 		return nil
 	}
 
+	if err := s.rights.checkToken(ctx, w); err != nil {
+		return err
+	}
 	w.Authorize = func(ctx context.Context) error { return s.rights.check(ctx, w) }
 	if w.verdict, err = s.enforcer.Admit(ctx, &w.Write); err != nil {
 		return admissionStatus(err)
@@ -138,7 +142,13 @@ func (s *Server) forwardBlocking(client context.Context, w *write) error {
 	ctx, cancel := s.untilDrain(client)
 	defer cancel(nil)
 	if err := w.forward(ctx); err != nil {
-		if w.ruledOutBy(err) || endedBy(client) != nil && s.denied(w) {
+		notWritten := w.ruledOutBy(err)
+		// A Campaign puts its key, and only then needs the right to read its rivals'.
+		mayBeLate := w.method.kind == campaign && status.Convert(err).Message() == rpctypes.ErrPermissionDenied.Error()
+		if mayBeLate || !notWritten && endedBy(client) != nil {
+			notWritten = s.denied(w)
+		}
+		if notWritten {
 			w.takeTicket().NotWritten()
 		}
 		return forWriter(ctx, err)

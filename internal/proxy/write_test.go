@@ -5,13 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3election/v3electionpb"
@@ -126,6 +127,9 @@ func TestAnInvalidRefusedBranchGetsEtcdsError(t *testing.T) {
 		"lease and ignored": ops(grow, putOp(&pb.PutRequest{Key: []byte("k"), Lease: 1, IgnoreLease: true})),
 		"too many":          many,
 	} {
+		if name == "sort order" && etcdtest.Version() == "3.5" {
+			continue // which accepts any
+		}
 		for _, request := range []*pb.TxnRequest{
 			{Success: branch},
 			{Compare: modIs("/t/a/k", 5), Success: branch, Failure: ops(putOf("/ran", nil))},
@@ -170,21 +174,28 @@ func TestAmbiguousEncodingsAreNotForwarded(t *testing.T) {
 
 func TestAWriteThatFitsIsOneRequest(t *testing.T) {
 	r := start(t)
-	// Every embedded etcd counts in the default registry, so no test may run beside this one.
-	started := func() float64 {
-		return metric(t, prometheus.DefaultGatherer, "grpc_server_started_total", "etcdserverpb.KV")
-	}
 	const writes = 200
-	before := started()
+	before := r.kvRequests()
 	for i := range writes / 2 {
 		key := fmt.Sprintf("/t/%d/k", i)
 		revision := must(r.kv.Put(r.ctx, &pb.PutRequest{Key: []byte(key)}))(t).Header.Revision
 		must(r.kv.Txn(r.ctx, &pb.TxnRequest{Compare: modIs(key, revision), Success: ops(putOf(key, tooBig[:500])), Failure: ops(getOf(key))}))(t)
 	}
 	// The follower makes a few reads of its own.
-	if got := started() - before; got < writes || got > writes*1.1 {
+	if got := r.kvRequests() - before; got < writes || got > writes*1.1 {
 		t.Errorf("etcd got %v requests for %d writes", got, writes)
 	}
+}
+
+// kvRequests is how many KV calls etcd has had. Embedded members share their
+// counters, so no test may run beside one that uses it.
+func (r *rig) kvRequests() (sum int) {
+	r.t.Helper()
+	page := fetch(r.t, http.DefaultClient, http.MethodGet, r.etcd.URL+"/metrics", "").Body
+	for _, series := range regexp.MustCompile(`(?m)^grpc_server_started_total\{.*"etcdserverpb.KV".* (\d+)$`).FindAllStringSubmatch(page, -1) {
+		sum += must(strconv.Atoi(series[1]))(r.t)
+	}
+	return sum
 }
 
 func TestAWriteOutlivesItsClient(t *testing.T) {
