@@ -25,6 +25,12 @@ spec:
       image: quotaproxy:local
       imagePullPolicy: IfNotPresent
       args: [serve, --config, /etc/quotaproxy/quotaproxy.yaml]
+      # serve ignores these. They let "kubectl exec" run scan, verify and quota.
+      env:
+        - {name: ETCDCTL_ENDPOINTS, value: "https://127.0.0.1:2379"}
+        - {name: ETCDCTL_CACERT, value: /etc/kubernetes/pki/etcd/ca.crt}
+        - {name: ETCDCTL_CERT, value: /etc/kubernetes/pki/apiserver-etcd-client.crt}
+        - {name: ETCDCTL_KEY, value: /etc/kubernetes/pki/apiserver-etcd-client.key}
       securityContext:
         allowPrivilegeEscalation: false
         readOnlyRootFilesystem: true

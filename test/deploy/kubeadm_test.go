@@ -167,6 +167,10 @@ func TestKubeadm(t *testing.T) {
 		t.Errorf("the group is %+v", group)
 	}
 
+	wantText(t, p.exec(t, "verify", "--admin", p.AdminURL), "No drift")
+	p.exec(t, "quota", "set", "namespaces/team-a", "--mode", "hard", "--for", "24h")
+	awaitVerdict(t, plane, "(Forbidden)")
+
 	before, err := n.handshake(p, "apiserver-etcd-client")
 	must(t, err)
 	n.kubeadm("certs renew etcd-server")

@@ -22,9 +22,10 @@ import (
 // pod is the proxy of a pod's spec, run as a plain process.
 type pod struct {
 	*harness.Proxy
-	container  corev1.Container
-	config     *config.Config // as the container would read it
-	webhookURL string
+	container     corev1.Container
+	config        *config.Config // as the container would read it
+	webhookURL    string
+	root, etcdURL string
 }
 
 var containerPath = regexp.MustCompile(`(?m): (/etc|/var)/`)
@@ -34,7 +35,8 @@ var containerPath = regexp.MustCompile(`(?m): (/etc|/var)/`)
 // read only what the pod mounts. The listeners and etcd move to free ports.
 func startPod(t *testing.T, spec corev1.PodSpec, etcdURL string, mount func(volume corev1.Volume, at string)) *pod {
 	t.Helper()
-	root, p := t.TempDir(), &pod{container: spec.Containers[0]}
+	root := t.TempDir()
+	p := &pod{container: spec.Containers[0], root: root, etcdURL: etcdURL}
 	var writable []string
 	for _, m := range p.container.VolumeMounts {
 		i := slices.IndexFunc(spec.Volumes, func(v corev1.Volume) bool { return v.Name == m.Name })
@@ -64,6 +66,20 @@ func startPod(t *testing.T, spec corev1.PodSpec, etcdURL string, mount func(volu
 	text = strings.Replace(text, "listen: "+p.config.APIServer.Webhook.Listen, "listen: "+webhook, 1)
 	p.Proxy = harness.StartProxy(t, containerPath.ReplaceAllString(text, ": "+root+"$1/"), etcdURL)
 	return p
+}
+
+// exec runs a command with the container's variables, as "kubectl exec" would.
+func (p *pod) exec(t *testing.T, args ...string) string {
+	t.Helper()
+	cmd := harness.Quotaproxy(t, args...)
+	local := strings.NewReplacer("=/", "="+p.root+"/", p.config.Etcd.Endpoints[0], p.etcdURL)
+	for _, variable := range p.container.Env {
+		cmd.Env = append(cmd.Env, local.Replace(variable.Name+"="+variable.Value))
+	}
+	if !slices.Contains(cmd.Env, "ETCDCTL_ENDPOINTS="+p.etcdURL) {
+		t.Fatalf("the container's variables do not name its etcd: %q", cmd.Env)
+	}
+	return cmd.OK()
 }
 
 // address returns what a probe or a Service reaches, in the form of a listen setting.

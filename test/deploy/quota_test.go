@@ -61,7 +61,7 @@ func checkResourceQuota(t *testing.T, plane *kube.ControlPlane, p *pod, user str
 func awaitVerdict(t *testing.T, plane *kube.ControlPlane, want string) {
 	t.Helper()
 	etcdtest.Eventually(t, "the webhook", func() error {
-		if out, _ := plane.Kubectl(configMap("second"), strings.Fields(create+" --dry-run=server")...); !strings.Contains(out, want) {
+		if out, _ := plane.Kubectl(configMap("unsaved"), strings.Fields(create+" --dry-run=server")...); !strings.Contains(out, want) {
 			return fmt.Errorf("kubectl prints %q, without %q", out, want)
 		}
 		return nil
