@@ -8,7 +8,6 @@ import (
 	"testing"
 )
 
-
 // Link is a TCP relay that a test can cut or freeze.
 type Link struct {
 	URL string // use this in place of the target
