@@ -74,12 +74,8 @@ func (r *round) startRecord() (stop func()) {
 			if err := batch.Err(); err != nil && ctx.Err() == nil {
 				r.Errorf("the record's watch: %v", err)
 			}
-			events := make([]*mvccpb.Event, len(batch.Events))
-			for i, event := range batch.Events {
-				events[i] = (*mvccpb.Event)(event)
-			}
 			r.mu.Lock()
-			r.record.add(events, r.now())
+			r.record.add(batch.Events, r.now())
 			r.mu.Unlock()
 		}
 	})
