@@ -56,7 +56,11 @@ func (l *Ledger) Index() *Index { return l.index }
 // Totals returns the usage of all keys, and of those in no group.
 func (l *Ledger) Totals() (all, ungrouped Usage) { return l.total, l.ungrouped }
 
-// Apply records one event of the watch and returns the entry it replaced.
+// Reach says that every change up to revision has been applied.
+func (l *Ledger) Reach(revision int64) { l.revision = max(l.revision, revision) }
+
+// Apply records one event of the watch and returns the entry it replaced. The
+// revision stays, since more events may belong to it.
 func (l *Ledger) Apply(c Change) (old Entry) {
 	var now Entry
 	if c.Deleted {
@@ -66,7 +70,6 @@ func (l *Ledger) Apply(c Change) (old Entry) {
 		now = c.Entry
 	}
 	l.count(c.Key, now.Usage().Sub(old.Usage()))
-	l.revision = max(l.revision, c.ModRevision)
 	return old
 }
 

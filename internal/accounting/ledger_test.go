@@ -108,6 +108,7 @@ func TestLedgerEqualsNaiveModel(t *testing.T) {
 					if old := ledger.Apply(c); old != was {
 						t.Fatalf("Apply replaced %v, want %v", old, was)
 					}
+					ledger.Reach(revision)
 				}
 				want.check(t, ledger)
 				cloned.checkIndex(t, clone)

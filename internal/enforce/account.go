@@ -23,9 +23,9 @@ type account struct {
 	epoch  uint64
 	limits keyspace.Limits
 
-	keys  int   // heldKeys that point here
-	extra usage // charge minus usage: the sum of those keys' extra
-	tally       // the sum over reservations whose outcome is not in doubt
+	held  []*heldKey // those that point here, in no order
+	extra usage      // charge minus usage: the sum of those keys' extra
+	tally            // the sum over reservations whose outcome is not in doubt
 
 	queue  []*Ticket // waiting for room, by arrival
 	claims []*Ticket // spending credit here, or waiting to
@@ -132,7 +132,7 @@ func (e *Enforcer) sweepAccounts() {
 	defer e.mu.Unlock()
 	now, kept := time.Now(), 0
 	for name, a := range e.accounts {
-		if _, exists := e.ledger.Group(name); exists || a.keys > 0 || !a.bucket.full(a.limits.Rate, now) {
+		if _, exists := e.ledger.Group(name); exists || len(a.held) > 0 || a.turn.open || !a.bucket.full(a.limits.Rate, now) {
 			continue
 		}
 		if now.Sub(a.active) < keepAbsent && kept < maxAbsent {

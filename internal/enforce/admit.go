@@ -75,10 +75,16 @@ func (ad *admission) attempt(ctx context.Context) (v Verdict, done bool, err err
 	}
 
 	ad.claim, ad.late = nil, !ad.deadline.IsZero() && !time.Now().Before(ad.deadline)
+	// Half a revision may show a Txn's puts without its deletes.
+	ad.caughtUp = ad.caughtUp && !e.midRevision
 	var errs [2]error
+	var unsurveyed int
 	var next ruling
 	for i := range asks {
 		r := ad.branch(&t.branches[i], asks[i].list)
+		if r.survey {
+			unsurveyed = i
+		}
 		errs[i], r.err = r.err, nil
 		next.merge(r)
 	}
@@ -90,6 +96,8 @@ func (ad *admission) attempt(ctx context.Context) (v Verdict, done bool, err err
 	case next.catchUp:
 		t.leaveQueues()
 		ad.caughtUp = e.catchUpOnce(ctx)
+	case next.survey:
+		e.survey(&t.branches[unsurveyed], asks[unsurveyed].list)
 	case next.behind != nil:
 		t.leaveQueues()
 		ad.sleep(ctx, next.behind.ended(), ad.waitDeadline())
@@ -119,6 +127,7 @@ func (ad *admission) conclude(errs [2]error, asks *[2]demands) Verdict {
 			t.branches[i] = plan{}
 			continue
 		}
+		t.branches[i].survey = nil
 		for _, d := range asks[i].list {
 			if e.replicas > 1 || d.account.limits.Rate.Per > 0 {
 				t.tallies = append(t.tallies, accountTally{d.account, d.tally})

@@ -11,6 +11,7 @@ type heldKey struct {
 
 	reserved *put  // a list
 	peak     int64 // the largest lasting size in that list
+	sunk     bool  // the put that set peak has left the list
 
 	few [2]member // spares most keys an allocation
 }
@@ -19,6 +20,7 @@ type heldKey struct {
 type member struct {
 	account *account
 	kind    kind
+	at      int // in account.held
 }
 
 // extra returns the key's charge minus its usage.
@@ -46,15 +48,6 @@ func (k *heldKey) update(entry accounting.Entry, peak int64) {
 	}
 }
 
-func (k *heldKey) in(a *account) bool {
-	for _, m := range k.members {
-		if m.account == a {
-			return true
-		}
-	}
-	return false
-}
-
 // pin resolves p's key once, and keeps that current while p waits or is reserved.
 func (e *Enforcer) pin(p *put) {
 	k := e.held[string(p.name)]
@@ -79,17 +72,30 @@ func (e *Enforcer) joinGroups(k *heldKey, name []byte) {
 	k.members = k.few[:0]
 	for _, m := range e.policy.Rules.Match(name, &e.matches) {
 		a := e.account(m.Group)
-		a.keys++
 		a.extra = a.extra.Add(k.extra())
-		k.members = append(k.members, member{a, kindOf(m.Object)})
+		k.members = append(k.members, member{a, kindOf(m.Object), len(a.held)})
+		a.held = append(a.held, k)
 	}
 }
 
 func (e *Enforcer) leaveGroups(k *heldKey) {
 	for _, m := range k.members {
-		m.account.keys--
+		m.account.letGo(m.at)
 		m.account.extra = m.account.extra.Sub(k.extra())
 	}
+}
+
+// letGo removes a.held[at], by moving the last key there.
+func (a *account) letGo(at int) {
+	last := len(a.held) - 1
+	moved := a.held[last]
+	for i := range moved.members {
+		if moved.members[i].account == a {
+			moved.members[i].at = at
+		}
+	}
+	a.held[at] = moved
+	a.held[last], a.held = nil, a.held[:last]
 }
 
 // charge makes p count toward its key's charge.
@@ -103,6 +109,8 @@ func (p *put) charge(t *Ticket) {
 	k.update(k.entry, max(k.peak, p.lasting()))
 }
 
+// discharge undoes charge, once the key has settled. The two are apart so that a
+// Txn that puts one key many times searches its list once.
 func (p *put) discharge() {
 	k := p.key
 	if p.prev != nil {
@@ -114,7 +122,12 @@ func (p *put) discharge() {
 		p.next.prev = p.prev
 	}
 	p.prev, p.next = nil, nil
-	if p.lasting() == k.peak {
+	k.sunk = k.sunk || p.lasting() == k.peak
+}
+
+func (k *heldKey) settle() {
+	if k.sunk {
+		k.sunk = false
 		var peak int64
 		for other := k.reserved; other != nil && peak < k.peak; other = other.next {
 			peak = max(peak, other.lasting())

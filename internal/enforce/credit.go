@@ -2,43 +2,75 @@ package enforce
 
 import "slices"
 
-// claim is the keys whose bytes a Txn spends as credit, and the groups where.
-type claim struct {
-	keys     spans
-	accounts []*account
-}
+// claim is the keys whose bytes a Txn spends as credit, in each group.
+type claim map[*account]spans
 
 // credit returns what b surely frees in a, and where. It stops counting once it
-// has enough, so that a wide delete does not walk the whole ledger.
-func (e *Enforcer) credit(b *plan, a *account, enough usage) (freed usage, from spans) {
+// has enough. ok is false if the keys are too hard to find without a survey.
+func (h *hearing) credit(b *plan, a *account, enough usage) (freed usage, from spans, ok bool) {
 	if len(b.deletes) == 0 && len(b.direct) < 2 && len(b.choices) == 0 {
-		return usage{}, nil
+		return usage{}, nil, true
 	}
 	// A key that is put ends up at the put's size, even if it is deleted first.
-	puts := make(map[string]int, len(b.puts))
-	for _, p := range b.puts {
+	own := h.putsIn(b, a)
+	puts := make(map[string]int, len(own))
+	for _, p := range own {
 		if !p.erased {
 			puts[p.key.name]++
 		}
 	}
-	for _, p := range b.direct {
-		if size := p.lasting(); size > 0 && size < p.key.entry.Size && puts[p.key.name] == 1 && p.key.in(a) {
+	for _, p := range own {
+		if size := p.lasting(); p.certain && size > 0 && size < p.key.entry.Size && puts[p.key.name] == 1 {
 			freed.Bytes += p.key.entry.Size - size
 			from = append(from, keySpan([]byte(p.key.name)))
 		}
 	}
-	for _, s := range b.deletes {
+	deletes, surveyed := b.deletes, false
+	if h.survey != nil {
+		if runs, known := h.survey.runs[a.name]; known {
+			deletes, surveyed = runs, true
+		}
+	}
+	tooFar := func() bool {
+		h.detour++
+		return !surveyed && h.detour > maxDetour
+	}
+	for _, s := range deletes {
+		if !enough.Sub(freed).Positive() {
+			break
+		}
+		if tooFar() {
+			return usage{}, nil, false
+		}
 		from = append(from, s)
-		for key, entry := range e.ledger.Index().Range(s.start, s.end) {
+		for key, entry := range h.e.ledger.Index().Range(s.start, s.end) {
 			if !enough.Sub(freed).Positive() {
-				return freed, from
+				break
 			}
-			if puts[string(key)] == 0 && e.belongs(key, a) {
+			if puts[string(key)] == 0 && h.e.belongs(key, a) {
 				freed = freed.Add(entry.Usage())
+			} else if tooFar() {
+				return usage{}, nil, false
 			}
 		}
 	}
-	return freed, from
+	return freed, from.merged(), true
+}
+
+// putsIn returns b's puts to keys in a.
+func (h *hearing) putsIn(b *plan, a *account) []*put {
+	if len(b.puts) == 1 { // or b would make no demand of a
+		return b.puts
+	}
+	if h.byGroup == nil {
+		h.byGroup = map[*account][]*put{}
+		for _, p := range b.puts {
+			for _, m := range p.key.members {
+				h.byGroup[m.account] = append(h.byGroup[m.account], p)
+			}
+		}
+	}
+	return h.byGroup[a]
 }
 
 func (e *Enforcer) belongs(key []byte, a *account) bool {
@@ -52,26 +84,16 @@ func (e *Enforcer) belongs(key []byte, a *account) bool {
 
 // setClaim replaces t's claim. It is set while t still waits, or a stream of
 // rewrites could keep the keys busy for ever.
-func (t *Ticket) setClaim(c *claim) {
-	if t.claim != nil {
-		for _, a := range t.claim.accounts {
-			a.claims = without(a.claims, t)
-		}
-		if c == nil {
-			t.signal()
-		}
+func (t *Ticket) setClaim(c claim) {
+	for a := range t.claim {
+		a.claims = without(a.claims, t)
 	}
-	if t.claim = c; c != nil {
-		for _, a := range c.accounts {
-			a.claims = append(a.claims, t)
-		}
+	if t.claim != nil && c == nil {
+		t.signal()
 	}
-}
-
-func (c *claim) add(a *account, keys spans) {
-	c.keys = append(c.keys, keys...).merged()
-	if !slices.Contains(c.accounts, a) {
-		c.accounts = append(c.accounts, a)
+	t.claim = c
+	for a := range c {
+		a.claims = append(a.claims, t)
 	}
 }
 
@@ -82,13 +104,13 @@ func (t *Ticket) yieldsTo(other *Ticket, late bool) bool {
 }
 
 // claimant returns a write that spends a key which b would put back.
-func (t *Ticket) claimant(b *plan, a *account, late bool) *Ticket {
+func (h *hearing) claimant(b *plan, a *account) *Ticket {
 	for _, other := range a.claims {
-		if !t.yieldsTo(other, late) {
+		if !h.t.yieldsTo(other, h.late) {
 			continue
 		}
-		for _, p := range b.puts {
-			if p.lasting() > 0 && other.claim.keys.contain(p.key.name) {
+		for _, p := range h.putsIn(b, a) {
+			if p.lasting() > 0 && other.claim[a].contain(p.key.name) {
 				return other
 			}
 		}
@@ -97,14 +119,14 @@ func (t *Ticket) claimant(b *plan, a *account, late bool) *Ticket {
 }
 
 // rival returns a write that could spend or put back the keys that t would spend.
-func (e *Enforcer) rival(t *Ticket, a *account, keys spans, late bool) *Ticket {
+func (t *Ticket) rival(a *account, keys spans, late bool) *Ticket {
 	for _, other := range a.claims {
-		if t.yieldsTo(other, late) && keys.overlap(other.claim.keys) {
+		if t.yieldsTo(other, late) && keys.overlap(other.claim[a]) {
 			return other
 		}
 	}
-	for _, k := range e.held {
-		if k.peak > 0 && k.in(a) && keys.contain(k.name) {
+	for _, k := range a.held {
+		if k.peak > 0 && keys.contain(k.name) {
 			return k.reserved.ticket
 		}
 	}

@@ -51,12 +51,19 @@ func (ds *demands) addSteps(s *steps) {
 		var worst, other demands
 		worst.addSteps(&s.choices[i][0])
 		other.addSteps(&s.choices[i][1])
-		for _, d := range other.list {
-			worst.of(d.account).widen(d)
-		}
-		for _, d := range worst.list {
-			ds.of(d.account).add(d)
-		}
+		worst.absorb(other, (*demand).widen)
+		ds.absorb(worst, (*demand).add)
+	}
+}
+
+// absorb joins the shorter list to the longer, or every level of a deep Txn
+// would copy all that lies below it.
+func (ds *demands) absorb(o demands, join func(*demand, demand)) {
+	if len(o.list) > len(ds.list) {
+		*ds, o = o, *ds
+	}
+	for _, d := range o.list {
+		join(ds.of(d.account), d)
 	}
 }
 

@@ -36,5 +36,6 @@
 // # Locking
 //
 // One mutex guards the ledger and everything derived from it. Nothing that
-// walks all keys, waits or logs does so while holding it.
+// walks all keys, waits or logs does so while holding it: a wide delete
+// is surveyed on a clone, and a long revision is applied in parts.
 package enforce

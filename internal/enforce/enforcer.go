@@ -38,6 +38,8 @@ type Enforcer struct {
 
 	// rebuilding is held, before mu, while a new ledger is being counted.
 	rebuilding sync.Mutex
+	// whole is held, between the two, to apply revisions or to read the ledger at one.
+	whole sync.Mutex
 
 	mu              sync.Mutex
 	source          Source // nil until Run
@@ -71,6 +73,8 @@ type Enforcer struct {
 
 	hot     hotKeys
 	touched []*account // by the revision being applied
+	// midRevision is set while the ledger holds only part of its next revision.
+	midRevision bool
 }
 
 // New returns an Enforcer whose ledger is empty and stale.

@@ -10,6 +10,7 @@ import (
 type ruling struct {
 	err     error    // final: a *Refusal or an *Unavailable
 	catchUp bool     // the ledger may be too old to tell
+	survey  bool     // the keys that it deletes must be sorted into groups
 	behind  *Ticket  // a write to the same keys must end first
 	room    *account // reservations in this group must settle first
 }
@@ -25,12 +26,13 @@ func (r *ruling) merge(o ruling) {
 	if r.room == nil {
 		r.room = o.room
 	}
+	r.survey = r.survey || o.survey
 	if r.catchUp = r.catchUp || o.catchUp; r.err != nil {
 		*r = ruling{err: r.err}
 	}
 }
 
-func (r *ruling) pending() bool { return r.catchUp || r.behind != nil || r.room != nil }
+func (r *ruling) pending() bool { return r.catchUp || r.survey || r.behind != nil || r.room != nil }
 
 // hearing is one attempt to admit a write.
 type hearing struct {
@@ -38,11 +40,17 @@ type hearing struct {
 	t        *Ticket
 	caughtUp bool // the ledger has reached a revision read after the write arrived
 	late     bool // the write has waited as long as it may
-	claim    *claim
+	claim    claim
+
+	// Of the branch being judged.
+	byGroup map[*account][]*put // made on first use
+	survey  *survey
+	detour  int
 }
 
 // branch judges b against a fresh ledger.
 func (h *hearing) branch(b *plan, demands []demand) (r ruling) {
+	h.byGroup, h.survey, h.detour = nil, h.e.surveyed(b), 0
 	for i := range demands {
 		d := &demands[i]
 		r.merge(h.space(b, d))
@@ -63,7 +71,7 @@ func (h *hearing) space(b *plan, d *demand) ruling {
 	}
 	used, limit := h.e.used(a), limitOf(a.limits)
 	charge := used.Add(a.extra)
-	if other := h.t.claimant(b, a, h.late); other != nil {
+	if other := h.claimant(b, a); other != nil {
 		// A rewrite outwaits any deadline: it may be neither refused nor let past.
 		return h.wait(ruling{behind: other}, d, d.growth.Positive() && h.late)
 	}
@@ -72,7 +80,7 @@ func (h *hearing) space(b *plan, d *demand) ruling {
 		if d.untrusted && !h.caughtUp {
 			return ruling{catchUp: true}
 		}
-		if other := racer(b, a); other != nil && !h.late {
+		if other := racer(h.putsIn(b, a)); other != nil && !h.late {
 			return ruling{behind: other}
 		}
 	}
@@ -91,17 +99,20 @@ func (h *hearing) space(b *plan, d *demand) ruling {
 		return h.inTurn(d)
 	}
 
-	freed, from := h.e.credit(b, a, d.growth)
+	freed, from, ok := h.credit(b, a, d.growth)
+	if !ok {
+		return ruling{survey: true}
+	}
 	net := d.growth.Sub(freed)
 	if freed.Positive() && fits(charge.Add(net), net, ceiling) {
 		if over(used, limit) && !h.caughtUp {
 			return ruling{catchUp: true}
 		}
 		if h.claim == nil {
-			h.claim = new(claim)
+			h.claim = claim{}
 		}
-		h.claim.add(a, from)
-		if other := h.e.rival(h.t, a, from.merged(), h.late); other != nil {
+		h.claim[a] = append(h.claim[a], from...).merged()
+		if other := h.t.rival(a, from, h.late); other != nil {
 			return h.wait(ruling{behind: other}, d, h.late)
 		}
 		return h.inTurn(d)
@@ -121,13 +132,19 @@ func (h *hearing) space(b *plan, d *demand) ruling {
 	return h.wait(ruling{room: a}, d, h.late)
 }
 
-// racer returns a reserved put that, landing next to one of b's on the same key,
-// could make the later of the two a growth.
-func racer(b *plan, a *account) *Ticket {
-	for _, p := range b.puts {
-		if p.lasting() == 0 || !p.key.in(a) {
+// racer returns a reserved put that, landing next to one of these on the same
+// key, could make the later of the two a growth.
+func racer(puts []*put) *Ticket {
+	type version struct {
+		key  *heldKey
+		size int64
+	}
+	checked := map[version]bool{} // nested branches can repeat a put without end
+	for _, p := range puts {
+		if p.lasting() == 0 || p.key.reserved == nil || checked[version{p.key, p.size}] {
 			continue
 		}
+		checked[version{p.key, p.size}] = true
 		for other := p.key.reserved; other != nil; other = other.next {
 			exclusive := p.guard != noGuard && other.guard != noGuard
 			if other.lasting() > 0 && other.size != p.size && !exclusive && other.ticket.phase != doubtful {

@@ -17,6 +17,7 @@ type plan struct {
 	steps
 	puts    []*put // all of them, nested ones too
 	deletes spans  // top-level only: a nested delete may not run, so it earns no credit
+	survey  *survey
 }
 
 // steps is what runs for certain once a branch is taken, and its nested choices.
@@ -33,6 +34,7 @@ type put struct {
 	guard int64 // the mod_revision the key must have for the put to run, or noGuard
 
 	keepsValue bool
+	certain    bool // not nested
 	erased     bool // a later delete in the same branch removes the key again
 	exempt     bool // never refused
 	stem       int  // if not 0, only so much of the key is known
@@ -74,6 +76,7 @@ func (pl *planner) plan(p *plan, ops []Op, guards []Guard) error {
 		switch op.Kind {
 		case Put:
 			direct--
+			p.direct[direct].certain = true
 			p.direct[direct].erased = erasedFrom != nil && bytes.Compare(op.Key, erasedFrom) >= 0
 		case Delete:
 			s := deleteSpan(op)

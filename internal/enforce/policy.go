@@ -28,6 +28,8 @@ func (e *Enforcer) SetRules(rules *keyspace.Rules, stored map[string]keyspace.Se
 			next.Adopt(e.cloneIndex())
 		}
 	}
+	e.whole.Lock()
+	defer e.whole.Unlock()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.policy.Rules, e.policy.Stored, e.policy.AllWarn = rules, maps.Clone(stored), allWarn

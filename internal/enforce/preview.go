@@ -13,7 +13,7 @@ func (e *Enforcer) Preview(ctx context.Context, key []byte, size int64, value ke
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	groups, refusal = e.preview(key, size, value)
-	if refusal == nil || e.stale() || !e.catchUpOnce(ctx) {
+	if refusal == nil || e.stale() || !e.catchUpOnce(ctx) || e.midRevision {
 		return groups, nil
 	}
 	return e.preview(key, size, value)

@@ -104,6 +104,7 @@ func (e *Enforcer) Usage() Report {
 	// Allocating can mean helping the collector, which must not stall writes.
 	r := Report{Groups: make([]GroupReport, 0, size+size/8)}
 
+	e.whole.Lock()
 	e.mu.Lock()
 	r.Revision = e.ledger.Revision()
 	r.Total, r.Ungrouped = e.ledger.Totals()
@@ -125,6 +126,7 @@ func (e *Enforcer) Usage() Report {
 	}
 	policy, floors := e.policy, maps.Clone(e.floors)
 	e.mu.Unlock()
+	e.whole.Unlock()
 
 	r.finish(policy, floors)
 	return r
@@ -179,7 +181,8 @@ func (e *Enforcer) Explain(key []byte) (entry accounting.Entry, exists bool, gro
 	return entry, exists, groups
 }
 
-// Largest returns up to n of the group's largest keys; the group "" is all keys.
+// Largest returns up to n of the group's largest keys; the group "" is all keys,
+// and a name that ends in a slash is every group below it.
 // It walks a clone of the whole ledger.
 func (e *Enforcer) Largest(group string, n int) []KeySize {
 	if n <= 0 {
@@ -187,7 +190,11 @@ func (e *Enforcer) Largest(group string, n int) []KeySize {
 	}
 	index, _ := e.cloneIndex()
 	rules := e.Policy().Rules
-	inGroup := func(m keyspace.Match) bool { return string(m.Group) == group }
+	name := []byte(group)
+	below := bytes.HasSuffix(name, []byte("/"))
+	inGroup := func(m keyspace.Match) bool {
+		return bytes.HasPrefix(m.Group, name) && (below || len(m.Group) == len(name))
+	}
 	var largest []KeySize
 	var buf keyspace.Matches
 	for key, entry := range index.Range(nil, nil) {

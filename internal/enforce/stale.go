@@ -12,7 +12,11 @@ import (
 // inquiry is what etcd itself said about a write's keys while the ledger was stale.
 type inquiry struct {
 	made    bool
+	since   time.Time // the staleness it belongs to; a fresh spell makes it void
 	entries map[*heldKey]accounting.Entry
+	// spender is, for each branch, a Txn that was still under way and spends one of
+	// its keys as credit. The answer cannot tell a rewrite from putting that back.
+	spender [2]*Ticket
 }
 
 // attemptStale stands in for the judge while the ledger cannot be believed.
@@ -21,10 +25,20 @@ func (ad *admission) attemptStale(ctx context.Context, asks *[2]demands) (v Verd
 	t.leaveQueues()
 	t.setClaim(nil)
 	ad.caughtUp = false
+	if !ad.inquiry.since.Equal(e.staleSince) {
+		ad.inquiry = inquiry{}
+	}
 
 	var growing [2]*account
 	for i := range growing {
 		growing[i] = ad.growsWhileStale(&t.branches[i])
+		if other := ad.inquiry.spender[i]; other != nil && growing[i] == nil {
+			if other.phase < committed {
+				ad.sleep(ctx, other.ended(), time.Time{})
+			}
+			ad.inquiry = inquiry{}
+			return Verdict{}, false, nil
+		}
 	}
 	if growing == [2]*account{} {
 		return ad.conclude([2]error{}, asks), true, nil
@@ -87,7 +101,10 @@ func nothingOf(limit usage) usage { return usage{Bytes: min(limit.Bytes, 0), Key
 func (ad *admission) inquire(ctx context.Context) {
 	source := ad.e.source
 	entries := map[*heldKey]accounting.Entry{}
-	ad.inquiry = inquiry{made: true, entries: entries}
+	ad.inquiry = inquiry{made: true, since: ad.e.staleSince, entries: entries}
+	for i := range ad.t.branches {
+		ad.inquiry.spender[i] = spender(&ad.t.branches[i])
+	}
 	if source == nil {
 		return
 	}
@@ -105,4 +122,21 @@ func (ad *admission) inquire(ctx context.Context) {
 			entries[p.key] = entry
 		}
 	})
+}
+
+// spender returns a Txn that may yet commit, and has claimed a key that b puts.
+func spender(b *plan) *Ticket {
+	for _, p := range b.puts {
+		if p.lasting() == 0 || p.trusted() {
+			continue
+		}
+		for _, m := range p.key.members {
+			for _, other := range m.account.claims {
+				if (other.phase == inFlight || other.phase == doubtful) && other.claim[m.account].contain(p.key.name) {
+					return other
+				}
+			}
+		}
+	}
+	return nil
 }

@@ -39,7 +39,7 @@ type Ticket struct {
 	over     time.Time // etcd's revision, read after this moment, covers the write
 
 	tallies []accountTally
-	claim   *claim
+	claim   claim
 	queues  []*account
 	wake    chan struct{}
 	gone    chan struct{} // closed on release; made by the first to wait for it
@@ -59,6 +59,9 @@ func (t *Ticket) Committed(revision int64) {
 	defer t.e.mu.Unlock()
 	if t.phase == inFlight {
 		t.over = time.Now()
+		if t.e.stale() {
+			t.signal() // the watch may not release it soon
+		}
 		t.e.await(t, revision)
 	}
 }
@@ -86,6 +89,12 @@ func (t *Ticket) Unknown() {
 	t.phase = doubtful
 	// A lost write must not hold up its whole group for the grace period.
 	t.untally()
+	t.signal()
+	for p := range t.puts {
+		for _, m := range p.key.members {
+			m.account.wakeFirst()
+		}
+	}
 	if !t.blocking {
 		t.e.expire(t)
 	}
@@ -143,6 +152,11 @@ func (e *Enforcer) release(t *Ticket) {
 		if p.ticket != nil {
 			p.discharge()
 		}
+	}
+	for p := range t.puts {
+		if p.ticket != nil {
+			p.key.settle()
+		}
 		if p.stem > 0 {
 			e.unnamed = slices.DeleteFunc(e.unnamed, func(other *put) bool { return other == p })
 		}
@@ -154,7 +168,7 @@ func (e *Enforcer) release(t *Ticket) {
 	t.signal()
 }
 
-// ended returns a channel that is closed when t stops being in the way.
+// ended returns a channel that is closed when t may have stopped being in the way.
 func (t *Ticket) ended() <-chan struct{} {
 	if t.gone == nil {
 		t.gone = make(chan struct{})
@@ -240,18 +254,16 @@ func (e *Enforcer) dropOutdated(now time.Time) {
 // doubtfulIn returns the part of a's charge that is only there for writes of
 // unknown outcome. Waiting for those would take too long.
 func (e *Enforcer) doubtfulIn(a *account) (room usage) {
-	var peaks map[*heldKey]int64
-	for _, t := range e.expiring {
-		for p := range t.puts {
-			if t.phase == doubtful && p.key.in(a) {
-				if peaks == nil {
-					peaks = map[*heldKey]int64{}
-				}
-				peaks[p.key] = max(peaks[p.key], p.lasting())
+	if len(e.expiring) == 0 {
+		return room
+	}
+	for _, k := range a.held {
+		var peak int64
+		for p := k.reserved; p != nil; p = p.next {
+			if p.ticket.phase == doubtful {
+				peak = max(peak, p.lasting())
 			}
 		}
-	}
-	for k, peak := range peaks {
 		room = room.Add(growthTo(k.entry.Size, peak))
 	}
 	return room

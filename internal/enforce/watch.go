@@ -3,6 +3,7 @@ package enforce
 import (
 	"bytes"
 	"maps"
+	"runtime"
 	"time"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
@@ -20,19 +21,30 @@ type turn struct {
 	enforced bool // against a fresh ledger
 }
 
+// applyAtOnce is how many changes Apply records before it lets writes have the
+// lock. One range delete can be a million.
+const applyAtOnce = 1024
+
 // Apply records whole revisions from the watch, in order.
 func (e *Enforcer) Apply(changes []accounting.Change) {
+	e.whole.Lock()
+	defer e.whole.Unlock()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.goLive()
 	now := time.Now()
 	for i, c := range changes {
 		e.apply(c, now)
-		if i+1 == len(changes) || changes[i+1].ModRevision != c.ModRevision {
+		e.midRevision = i+1 < len(changes) && changes[i+1].ModRevision == c.ModRevision
+		if !e.midRevision {
+			e.ledger.Reach(c.ModRevision)
 			for _, a := range e.touched {
 				e.endTurn(a, now)
 			}
 			e.touched = e.touched[:0]
+		}
+		if (i+1)%applyAtOnce == 0 {
+			e.unlocked(runtime.Gosched)
 		}
 	}
 	e.releasePassed()
@@ -165,6 +177,8 @@ func (e *Enforcer) Replace(index *accounting.Index, revision int64) {
 
 // Snapshot returns a clone of the ledger's index, or nil if there is none yet.
 func (e *Enforcer) Snapshot() (*accounting.Index, int64) {
+	e.whole.Lock()
+	defer e.whole.Unlock()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if !e.loaded {
@@ -175,6 +189,8 @@ func (e *Enforcer) Snapshot() (*accounting.Index, int64) {
 
 // State returns what a checkpoint keeps, and false if there is no ledger yet.
 func (e *Enforcer) State() (accounting.State, bool) {
+	e.whole.Lock()
+	defer e.whole.Unlock()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return accounting.State{

@@ -204,7 +204,7 @@ func (w *world) atRest() {
 		w.Fatalf("not at rest: %d reserved, %d waiting, %d held keys", e.reserved, e.waiting, len(e.held))
 	}
 	for _, a := range e.accounts {
-		if a.keys != 0 || a.extra != (usage{}) || a.tally != (tally{}) || len(a.queue)+len(a.claims) != 0 {
+		if len(a.held) != 0 || a.extra != (usage{}) || a.tally != (tally{}) || len(a.queue)+len(a.claims) != 0 {
 			w.Fatalf("account %s is not at rest: %+v", a.name, a)
 		}
 	}
