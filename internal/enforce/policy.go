@@ -75,6 +75,11 @@ func (e *Enforcer) cloneIndex() (*accounting.Index, int64) {
 // newEpoch follows a change of the policy or of the whole ledger.
 func (e *Enforcer) newEpoch() {
 	e.epoch++
+	// Other accounts catch up when next used. One with a floor must see every
+	// policy, or it would miss a spell in warn mode or under a higher limit.
+	for name := range e.floors {
+		e.account([]byte(name))
+	}
 	for _, k := range e.held {
 		e.leaveGroups(k)
 		e.joinGroups(k, []byte(k.name))

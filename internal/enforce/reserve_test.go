@@ -179,6 +179,19 @@ func TestWhenAFloorIsTaken(t *testing.T) {
 	})
 }
 
+func TestTurningHardTakesAFloorThoughNothingWasWrittenInWarnMode(t *testing.T) {
+	o := kubernetes(t, hard(nsLimit))
+	inWorld(t, o, func(w *world) {
+		w.fill(nsLimit)
+		w.spendReserve()
+		w.e.SetRules(o.Rules, nil, true)
+		w.e.SetRules(o.Rules, nil, false)
+		if got := w.spendReserve(); got != nsReserve {
+			w.Fatalf("%d bytes of reserve, want %d", got, nsReserve)
+		}
+	})
+}
+
 func TestEditingAResourceQuotaGainsNoEndlessReserve(t *testing.T) {
 	inWorld(t, kubernetes(t, hard(nsLimit)), func(w *world) {
 		w.fill(nsLimit)
