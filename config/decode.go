@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -85,6 +86,9 @@ func (d *decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
 		return d.decodeSection(n, v, path, 0)
 	case n.Kind != yaml.ScalarNode:
 		return problemf(path, "expected one value, not a list or a section (text that starts with [ or { needs quotes)")
+	case (path == "mode" || strings.HasSuffix(path, ".mode")) && strings.TrimSpace(n.Value) == "":
+		// A template that lost its value must not turn a hard rule to warn.
+		return problemf(path, "has no value: write warn or hard, or remove the key")
 	}
 	if err := decodeScalar(n, v); err != nil {
 		return problemf(path, "%v", err)
@@ -118,6 +122,10 @@ func (d *decoder) decodeSection(n *yaml.Node, v reflect.Value, path string, merg
 			continue
 		}
 		if fields[name] == nil {
+			if number, ok := splitNumber(n, i); ok {
+				return &problem{path: join(path, n.Content[i-2].Value), line: key.Line,
+					cause: fmt.Sprintf("%.40q has a comma: use a point for decimals (1.5Gi) and no thousands separator", number)}
+			}
 			return &problem{path: path, line: key.Line, cause: unknownKey(key.Value, fields)}
 		}
 		d.lines[join(path, name)] = key.Line
@@ -127,6 +135,18 @@ func (d *decoder) decodeSection(n *yaml.Node, v reflect.Value, path string, merg
 	}
 	return nil
 }
+
+// splitNumber reports whether the key at i is the tail of the number before
+// it. Between braces, YAML reads "1,5Gi" as the value 1 and a key "5Gi".
+func splitNumber(mapping *yaml.Node, i int) (number string, ok bool) {
+	if i == 0 || mapping.Style != yaml.FlowStyle || !isNull(mapping.Content[i+1]) {
+		return "", false
+	}
+	number = mapping.Content[i-1].Value + "," + mapping.Content[i].Value
+	return number, commaNumber.MatchString(number)
+}
+
+var commaNumber = regexp.MustCompile(`^\d+,\d`)
 
 // merge applies YAML's "<<", which the section's own keys then beat.
 func (d *decoder) merge(n *yaml.Node, v reflect.Value, path string, depth int) error {
@@ -202,7 +222,7 @@ func decodeScalar(n *yaml.Node, v reflect.Value) error {
 		return target.UnmarshalText([]byte(text))
 	case *time.Duration:
 		var err error
-		*target, err = parseDuration(text)
+		*target, err = ParseDuration(text)
 		return err
 	case *bool:
 		switch strings.ToLower(text) {

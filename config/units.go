@@ -100,9 +100,9 @@ func ParseRate(text string) (Rate, error) {
 	if period != "" && (period[0] < '0' || period[0] > '9') {
 		period = "1" + period
 	}
-	per, err := parseDuration(period)
+	per, err := ParseDuration(period)
 	if err != nil || per <= 0 {
-		return Rate{}, fmt.Errorf("rate %q has no usable period: write s, min, h, or a duration like 5m", text)
+		return Rate{}, fmt.Errorf("rate %q has no usable period: write s, min, h, d, or a duration like 5m", text)
 	}
 	return Rate{bytes, per}, nil
 }
@@ -116,6 +116,8 @@ func (r Rate) String() string {
 		period = "min"
 	case time.Hour:
 		period = "h"
+	case day:
+		period = "d"
 	}
 	return r.Bytes.String() + "/" + period
 }
@@ -130,12 +132,21 @@ func (r *Rate) UnmarshalText(text []byte) (err error) {
 }
 
 var durationWords = strings.NewReplacer(" ", "", "seconds", "s", "second", "s", "sec", "s",
-	"minutes", "m", "minute", "m", "min", "m", "hours", "h", "hour", "h", "hr", "h")
+	"minutes", "m", "minute", "m", "min", "m", "hours", "h", "hour", "h", "hr", "h", "days", "d", "day", "d")
 
-func parseDuration(text string) (time.Duration, error) {
-	d, err := time.ParseDuration(durationWords.Replace(strings.ToLower(text)))
+const day = 24 * time.Hour
+
+var leadingDays = regexp.MustCompile(`^\d{1,5}d`)
+
+// ParseDuration reads a duration such as "30s", "90 min" or "1d12h". A day is 24 hours.
+func ParseDuration(text string) (time.Duration, error) {
+	clean := leadingDays.ReplaceAllStringFunc(durationWords.Replace(strings.ToLower(text)), func(days string) string {
+		n, _ := strconv.Atoi(strings.TrimSuffix(days, "d")) // leadingDays has checked it
+		return strconv.Itoa(n*24) + "h"
+	})
+	d, err := time.ParseDuration(clean)
 	if err != nil {
-		return 0, fmt.Errorf("%q is not a duration: write a number and s, m or h, like 30s or 6h", text)
+		return 0, fmt.Errorf("%q is not a duration: write a number and s, m, h or d, like 30s or 6h", text)
 	}
 	if d < 0 {
 		return 0, fmt.Errorf("duration %q is negative", text)

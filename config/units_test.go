@@ -30,6 +30,7 @@ func TestParseSize(t *testing.T) {
 func TestParseRate(t *testing.T) {
 	for text, per := range map[string]time.Duration{
 		"1KiB/s": time.Second, "1Ki/Min": time.Minute, "1KiB/m": time.Minute, "1024 / hour": time.Hour, "1KiB/5min": 5 * time.Minute,
+		"1KiB/day": 24 * time.Hour, "1KiB/2 days": 48 * time.Hour, "1KiB/1d12h": 36 * time.Hour,
 	} {
 		got, err := config.ParseRate(text)
 		again, _ := config.ParseRate(got.String())
@@ -37,7 +38,7 @@ func TestParseRate(t *testing.T) {
 			t.Errorf("ParseRate(%q) = %v, %v; want %v", text, got, err, want)
 		}
 	}
-	for _, text := range []string{"1KiB", "1KiB/", "1KiB/0s", "1KiB/-1s", "/s", "1KiB/month"} {
+	for _, text := range []string{"1KiB", "1KiB/", "1KiB/0s", "1KiB/-1s", "/s", "1KiB/month", "1KiB/1.5d", "1KiB/999999d"} {
 		if got, err := config.ParseRate(text); err == nil {
 			t.Errorf("ParseRate(%q) = %v, want an error", text, got)
 		}
