@@ -3,9 +3,9 @@
 // File rules come from the configuration file. Stored rules and stored
 // overrides are kept in etcd under /quotaproxy/, where every replica sees
 // them. A stored rule replaces the file's rule of the same name; a stored
-// override changes the settings of one group. A temporary entry hangs on an
-// etcd lease, and lies over the permanent entry of the same name until the
-// lease expires.
+// override changes the settings of one group or, under a rule's bare name, of
+// that rule. A temporary entry hangs on an etcd lease, and lies over the
+// permanent entry of the same name until the lease expires.
 //
 // Store reads and writes what is stored. Live merges it with the file and
 // follows both.

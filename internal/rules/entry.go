@@ -164,13 +164,13 @@ func decodeRecord(value []byte) (record, error) {
 func checkGroupName(name string) error {
 	rule, _, _ := strings.Cut(name, "/")
 	if _, err := keyspace.Compile([]keyspace.Rule{{Name: rule, Prefixes: []string{""}}}); err != nil {
-		return fmt.Errorf("%q is not a group's name, which starts with a rule's, like tenants/acme", name)
+		return errors.New("not a group's name, which starts with a rule's, like tenants/acme")
 	}
 	if strings.Contains(name, "*") {
-		return fmt.Errorf("%q is a glob, but a stored override names one group", name)
+		return fmt.Errorf("a stored override names one group, and this is a glob: the bare %q changes the limits of the whole rule", rule)
 	}
 	if plain := strings.ReplaceAll(name, "%", ""); keyspace.Escape([]byte(plain)) != plain || strings.Contains(name+"/", "//") {
-		return fmt.Errorf("%q is not a group's name: write it as `quotaproxy usage` prints it", name)
+		return errors.New("not a group's name: write it as `quotaproxy usage` prints it")
 	}
 	return nil
 }

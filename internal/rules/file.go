@@ -95,17 +95,31 @@ func (f *file) load(ctx context.Context) (*config.Config, error) {
 }
 
 func (f *file) judge(r reading) (*config.Config, error) {
-	lost, cut := strings.CutPrefix(f.good, r.text)
 	switch {
 	case r.failure != "":
 		return nil, fmt.Errorf("read configuration: %s", r.failure)
 	case blank(r.text) && !blank(f.good):
 		return nil, fmt.Errorf(`%s is empty: to drop every rule, write "quotas: []"`, f.path)
-	case cut && strings.HasSuffix(lost, "\n") && !strings.HasSuffix(r.text, "\n") && lost[0] != '\n' && lost[0] != '\r':
+	case cutOff(r.text, f.good):
 		// "max_bytes: 10MiB" cut to "max_bytes: 10" would be a valid outage.
-		return nil, fmt.Errorf("%s is the earlier file cut off in the middle of a line: if that is meant, end it with a newline", f.path)
+		return nil, fmt.Errorf("%s seems to be cut off in the middle of a line: if it is whole, end it with a newline", f.path)
 	}
 	return config.Load(f.path, f.flags)
+}
+
+// cutOff reports whether text looks like an edit of good whose writer stopped
+// within a line: it is shorter, and has lost the newline at its end.
+func cutOff(text, good string) bool {
+	last := text[strings.LastIndexByte(text, '\n')+1:]
+	if last == "" || !strings.HasSuffix(good, "\n") || strings.Count(text, "\n") >= strings.Count(good, "\n") {
+		return false
+	}
+	for line := range strings.Lines(good) {
+		if strings.TrimRight(line, "\r\n") == last {
+			return false
+		}
+	}
+	return !strings.ContainsAny(last[len(last)-1:], `]}"'`) // these close a value
 }
 
 // blank reports whether text has nothing but space, comments and document marks.

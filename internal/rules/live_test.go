@@ -214,6 +214,22 @@ func TestBadFileLeavesTheOldRules(t *testing.T) {
 	f.awaitMetric(f.metrics.successes, 2)
 }
 
+func TestCutOff(t *testing.T) {
+	good := "replicas: 1\n" + tenants("10MiB")
+	for text, want := range map[string]bool{
+		"replicas: 2\n" + strings.TrimSuffix(tenants("10MiB"), "MiB\n"): true,
+		"replicas: 1\n" + strings.TrimSuffix(tenants("20MiB"), "MiB\n"): true,
+		"replicas: 2\n" + strings.TrimSuffix(tenants("10MiB"), "\n"):    false,
+		good + "  max_keys: 5": false,
+		tenants("20"):          false,
+		"quotas: []":           false,
+	} {
+		if got := cutOff(text, good); got != want {
+			t.Errorf("cutOff(%q) = %t", text, got)
+		}
+	}
+}
+
 func TestConfigMapSwap(t *testing.T) {
 	dir := t.TempDir()
 	publish := func(size string) {
