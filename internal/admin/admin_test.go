@@ -32,6 +32,10 @@ func TestUsageKeepsItsShape(t *testing.T) {
 	if groups := get[api.Usage](f, "/api/v1/usage").Groups; len(groups) != 2 {
 		t.Errorf("got %+v, want only the two groups that hold keys", groups)
 	}
+	for _, query := range []string{"", "?group=tenants/", "?group=tenants/absent"} {
+		f.expect("/api/v1/usage"+query, http.StatusOK, `"empty_groups":[{"name":"tenants/absent","mode":"hard","state":"ok","bytes":0,"keys":0,"max_bytes":1000,`)
+	}
+	f.expect("/api/v1/top?group=tenants/absent", http.StatusOK, `{"largest":[],"hottest":[]}`)
 }
 
 func TestUsageOfOneGroup(t *testing.T) {

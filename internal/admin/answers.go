@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"net/url"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
+	"github.com/quotaproxy/quotaproxy/internal/enforce"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
@@ -48,22 +50,38 @@ func (h *Handler) usage(ctx context.Context, query url.Values) (api.Usage, *fail
 	usage := api.NewUsage(h.enforcer.Usage(), h.enforcer.Policy())
 	usage.Stale = h.enforcer.Health().Stale
 	usage.Database = h.database.last.Load()
-	if name := query.Get("group"); name != "" {
-		usage.Groups = slices.DeleteFunc(usage.Groups, func(g api.Group) bool {
-			return g.Name != name && !strings.HasPrefix(g.Name, name+"/")
-		})
-		if len(usage.Groups) == 0 {
-			return api.Usage{}, noGroup(name)
-		}
-		if first := &usage.Groups[0]; first.Name == name {
-			_, resources, _ := h.enforcer.Group(name)
-			for _, r := range resources {
-				first.Resources = append(first.Resources, api.Part{Name: keyspace.Escape([]byte(r.Name)), Amount: api.Amount(r.Usage)})
-			}
-		}
+	if name := groupIn(query); name != "" && !h.narrow(&usage, name) {
+		return api.Usage{}, noGroup(name)
 	}
 	usage.GrowthSeconds = h.growth.annotate(time.Now(), usage.Groups)
 	return usage, nil
+}
+
+func groupIn(query url.Values) string {
+	name := query.Get("group")
+	return cmp.Or(strings.TrimSuffix(name, "/"), name)
+}
+
+// narrow keeps the named group and those below it, and reports whether there are any.
+func (h *Handler) narrow(usage *api.Usage, name string) bool {
+	outside := func(g api.Group) bool { return g.Name != name && !strings.HasPrefix(g.Name, name+"/") }
+	usage.Groups, usage.EmptyGroups = slices.DeleteFunc(usage.Groups, outside), slices.DeleteFunc(usage.EmptyGroups, outside)
+	report, resources, _ := h.enforcer.Group(name)
+	if len(usage.Groups) > 0 && usage.Groups[0].Name == name {
+		for _, r := range resources {
+			usage.Groups[0].Resources = append(usage.Groups[0].Resources, api.Part{Name: keyspace.Escape([]byte(r.Name)), Amount: api.Amount(r.Usage)})
+		}
+	}
+	if len(usage.Groups)+len(usage.EmptyGroups) > 0 {
+		return true
+	}
+	// A limit that was set ahead of a tenant's first write can be confirmed.
+	policy := h.enforcer.Policy()
+	if _, stored := policy.Stored[name]; !stored || !policy.Rules.Makes(name) {
+		return false
+	}
+	usage.EmptyGroups = []api.Group{api.NewGroup(report)}
+	return true
 }
 
 func noGroup(name string) *failure {
@@ -71,7 +89,7 @@ func noGroup(name string) *failure {
 }
 
 func (h *Handler) top(ctx context.Context, query url.Values) (api.Top, *failure) {
-	group, limit := query.Get("group"), defaultTop
+	group, limit := groupIn(query), defaultTop
 	if query.Has("limit") {
 		var err error
 		if limit, err = strconv.Atoi(query.Get("limit")); err != nil || limit < 1 || limit > api.MaxTop {
@@ -81,21 +99,43 @@ func (h *Handler) top(ctx context.Context, query url.Values) (api.Top, *failure)
 	if _, failed := h.awaitLedger(ctx, query); failed != nil {
 		return api.Top{}, failed
 	}
-	if group != "" {
-		if _, _, ok := h.enforcer.Group(group); !ok {
+	scope, groups := group, []string{group}
+	if _, _, exists := h.enforcer.Group(group); !exists && group != "" {
+		usage := api.NewUsage(h.enforcer.Usage(), h.enforcer.Policy())
+		if !h.narrow(&usage, group) {
 			return api.Top{}, noGroup(group)
+		}
+		scope = group + "/"
+		for _, g := range usage.Groups {
+			groups = append(groups, g.Name)
 		}
 	}
 	top := api.Top{Largest: []api.KeySize{}, Hottest: []api.KeyWrites{}}
 	failed := h.walks.do(ctx, func() {
-		for _, k := range h.enforcer.Largest(group, limit) {
+		for _, k := range h.enforcer.Largest(scope, limit) {
 			top.Largest = append(top.Largest, api.KeySize{Key: keyspace.Escape(k.Key), Bytes: k.Size})
 		}
-		for _, k := range h.enforcer.Hottest(group, limit) {
+		for _, k := range h.hottest(groups, limit) {
 			top.Hottest = append(top.Hottest, api.KeyWrites{Key: keyspace.Escape(k.Key), Writes: k.Writes, WrittenBytes: k.Bytes})
 		}
 	})
 	return top, failed
+}
+
+// hottest merges the groups' lists. A key that is in several keeps its best lower bound.
+func (h *Handler) hottest(groups []string, limit int) []enforce.KeyWrites {
+	var keys []enforce.KeyWrites
+	for _, group := range groups {
+		keys = append(keys, h.enforcer.Hottest(group, limit)...)
+	}
+	slices.SortStableFunc(keys, func(a, b enforce.KeyWrites) int { return cmp.Compare(b.Bytes, a.Bytes) })
+	seen := map[string]bool{}
+	keys = slices.DeleteFunc(keys, func(k enforce.KeyWrites) bool {
+		repeated := seen[string(k.Key)]
+		seen[string(k.Key)] = true
+		return repeated
+	})
+	return keys[:min(limit, len(keys))]
 }
 
 func (h *Handler) explain(ctx context.Context, query url.Values) (api.Explanation, *failure) {

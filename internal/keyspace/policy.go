@@ -76,6 +76,9 @@ func (p Policy) Limits(group string) Limits {
 		s.takeShare(c.Kubernetes.EventsShare)
 		named = p.stackOverrides(&s, c, group) || named
 	}
+	if _, amended := p.Stored[name]; amended && s.Source == SourceRule {
+		s.Source = SourceStored
+	}
 	if p.AllWarn || !named && SystemNamespace([]byte(namespace)) {
 		s.Mode = Warn
 	}

@@ -54,7 +54,7 @@ func TestPrecedence(t *testing.T) {
 	})
 
 	p.Stored["ns"] = maxBytes(2000)
-	expectLimits(t, p, map[string]string{"ns/a": "hard 2000 100 rule", "ns/ci-1": "hard 40 100 override"})
+	expectLimits(t, p, map[string]string{"ns/a": "hard 2000 100 stored override", "ns/ci-1": "hard 40 100 override"})
 	p.AllWarn = true
 	expectLimits(t, p, map[string]string{"ns/ci-4": "warn 4000 0 stored override"})
 }

@@ -137,6 +137,17 @@ func TestPage(t *testing.T) {
 	b.expectMatch(cell(1, 7), `^\d+ (s|min)$`)
 	b.expect(names, "tenants/small")
 
+	// A tenant whose first write is refused holds no key, and is still found.
+	if _, err := client.Do(t.Context(), sized("/t/smallest/a", 20480)); err == nil {
+		t.Fatal("a write larger than the limit passed")
+	}
+	b.expect(names, "tenants/small", "tenants/smallest")
+	b.expect(cell(2, 9), "1 refused")
+	b.open(proxy.AdminURL + "/#group=tenants/smallest")
+	b.expectMatch("#detail-body", "1 refused.*No keys")
+	b.click("#close")
+	b.expect("#detail-name")
+
 	b.prefer("light")
 	light := b.brightness()
 	b.prefer("dark")
@@ -154,7 +165,7 @@ func TestPage(t *testing.T) {
 	b.expectMatch("#notice", "ledger is stale")
 	proxy.Kill()
 	b.expectMatch("#notice", "Cannot read usage.*figures below are old")
-	b.expect(names, "tenants/small")
+	b.expect(names, "tenants/small", "tenants/smallest")
 }
 
 func TestTenThousandGroups(t *testing.T) {

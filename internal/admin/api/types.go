@@ -19,6 +19,9 @@ type Usage struct {
 	// GrowthSeconds is the period that each group's GrowthBytes covers.
 	GrowthSeconds int64   `json:"growth_seconds,omitempty"`
 	Groups        []Group `json:"groups"`
+	// EmptyGroups hold no key, so a scan would not find them, but writes to
+	// them did not fit, or they have a stored override and were asked for by name.
+	EmptyGroups []Group `json:"empty_groups,omitempty"`
 }
 
 // Amount is the size and number of some live keys.

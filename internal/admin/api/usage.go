@@ -12,18 +12,22 @@ import (
 // NewUsage gives a report its public shape.
 func NewUsage(report enforce.Report, policy keyspace.Policy) Usage {
 	groups := make([]Group, 0, len(report.Groups))
+	var empty []Group
 	for _, g := range report.Groups {
-		if !g.Absent {
+		if g.Absent {
+			empty = append(empty, NewGroup(g))
+		} else {
 			groups = append(groups, NewGroup(g))
 		}
 	}
 	return Usage{
-		Revision:  report.Revision,
-		AllWarn:   policy.AllWarn,
-		Total:     Amount(report.Total),
-		Ungrouped: Amount(report.Ungrouped),
-		Limits:    SumLimits(policy.Rules.List(), groups),
-		Groups:    groups,
+		Revision:    report.Revision,
+		AllWarn:     policy.AllWarn,
+		Total:       Amount(report.Total),
+		Ungrouped:   Amount(report.Ungrouped),
+		Limits:      SumLimits(policy.Rules.List(), groups),
+		Groups:      groups,
+		EmptyGroups: empty,
 	}
 }
 

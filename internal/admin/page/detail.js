@@ -48,8 +48,9 @@ async function load(name, signal) {
   body.replaceChildren(pending);
   try {
     if (name) {
-      const {groups: [group]} = await get("usage", {group: name}, signal);
-      if (group.name !== name) throw new Error("This group holds no keys.");
+      const usage = await get("usage", {group: name}, signal);
+      const group = usage.groups.concat(usage.empty_groups ?? []).find((g) => g.name === name);
+      if (!group) throw new Error("This group holds no keys.");
       const resources = group.resources ?? [];
       const mode = group.mode === "hard" ? "Hard mode: writes that do not fit are refused." : "Warn mode: writes that do not fit are counted, and pass.";
       pending.before(el("p", "quiet", `${mode} Limits come from the ${group.limit_source}.`), tiles(group));

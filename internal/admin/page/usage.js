@@ -130,7 +130,7 @@ function notify(...texts) {
 async function refresh() {
   try {
     const usage = await get("usage", {}, AbortSignal.timeout(timeoutMillis));
-    groups = usage.groups;
+    groups = usage.groups.concat(usage.empty_groups ?? []);
     for (const g of groups) {
       g.fullness = Math.max(fraction(g.bytes, g.max_bytes), fraction(g.keys, g.max_keys));
       g.folded = g.name.toLowerCase();
