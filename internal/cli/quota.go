@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,8 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/quotaproxy/quotaproxy/config"
-	"github.com/quotaproxy/quotaproxy/internal/admin/api"
-	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 	"github.com/quotaproxy/quotaproxy/internal/rules"
 )
 
@@ -29,9 +26,6 @@ func newQuotaCommand() *cobra.Command {
 		Long: `Keep rules and overrides in etcd under /quotaproxy/, where every replica applies
 them over its file's. Point --endpoints at etcd itself: a proxy refuses puts
 under that prefix.`,
-		// Without these two, cobra answers a misspelt subcommand with help and status 0.
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(newQuotaSetCommand(), newQuotaGetCommand(), newQuotaListCommand(), newQuotaDeleteCommand(), newQuotaModeCommand())
 	return cmd
@@ -77,7 +71,7 @@ func newQuotaGetCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return showEntries(format, storedEntries{Entries: entries})
+			return showEntries(format, entries, nil)
 		})
 	}
 	return cmd
@@ -92,15 +86,20 @@ func newQuotaListCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return showEntries(format, storedEntries{stored.Entries, stored.Invalid})
+			return showEntries(format, stored.Entries, stored.Invalid)
 		})
 	}
 	return cmd
 }
 
+type deletion struct {
+	Deleted       string `json:"deleted"`
+	TemporaryOnly bool   `json:"temporary_only"`
+}
+
 func newQuotaDeleteCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "delete NAME", Short: "Remove what is stored for a rule or a group", Args: arguments(1, 1)}
-	etcd := addEtcdFlags(cmd)
+	etcd, format := addEtcdFlags(cmd), addOutputFlag(cmd)
 	temporary := cmd.Flags().Bool("temporary", false, "end only what was set with --for")
 	cmd.ValidArgsFunction = etcd.completeStored
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -112,8 +111,9 @@ func newQuotaDeleteCommand() *cobra.Command {
 			if err := remove(ctx, args[0]); err != nil {
 				return err
 			}
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "Deleted %s %q.\n", what, args[0])
-			return err
+			return show(format, deletion{args[0], *temporary}, func(w io.Writer, d deletion) {
+				fmt.Fprintf(w, "Deleted %s %q.\n", what, d.Deleted)
+			})
 		})
 	}
 	return cmd
@@ -127,7 +127,7 @@ func newQuotaModeCommand() *cobra.Command {
 		Args:      arguments(1, 1),
 		ValidArgs: []cobra.Completion{"warn", "configured"},
 	}
-	etcd, ttl := addEtcdFlags(cmd), addExpiryFlag(cmd)
+	etcd, format, ttl := addEtcdFlags(cmd), addOutputFlag(cmd), addExpiryFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		var mode string
 		if err := (choice{&mode, cmd.ValidArgs}).Set(args[0]); err != nil {
@@ -137,79 +137,50 @@ func newQuotaModeCommand() *cobra.Command {
 			if err := store.SetMode(ctx, mode == "warn", *ttl); err != nil {
 				return err
 			}
-			outcome := "Every group is in its configured mode."
-			switch {
-			case *ttl > 0:
-				outcome = "Every group is in warn mode for " + ttl.String() + "."
-			case mode == "warn":
-				outcome = `Every group is in warn mode until "quotaproxy quota mode configured".`
+			stored, err := store.List(ctx)
+			if err != nil {
+				return fmt.Errorf("the mode is set, but reading it back failed: %w", err)
 			}
-			_, err := fmt.Fprintln(cmd.OutOrStdout(), outcome)
-			return err
+			return show(format, modeOf(stored), writeMode)
 		})
 	}
 	return cmd
 }
 
+type storedMode struct {
+	AllWarn bool      `json:"all_warn"`
+	Expires time.Time `json:"expires,omitzero"`
+}
+
+// modeOf gives no expiry while a permanent entry lies beneath a temporary one.
+func modeOf(stored rules.Stored) storedMode {
+	for _, e := range stored.Entries { // the permanent one comes first
+		if e.Kind == rules.KindMode {
+			return storedMode{AllWarn: true, Expires: e.Expires}
+		}
+	}
+	return storedMode{}
+}
+
+func writeMode(w io.Writer, mode storedMode) {
+	switch {
+	case !mode.AllWarn:
+		fmt.Fprintln(w, "Every group is in its configured mode.")
+	case mode.Expires.IsZero():
+		fmt.Fprintln(w, `Every group is in warn mode until "quotaproxy quota mode configured".`)
+	default:
+		fmt.Fprintf(w, "Every group is in warn mode until %s.\n", mode.Expires.Format(time.RFC3339))
+	}
+}
+
 // addExpiryFlag refuses 0, which would otherwise mean for ever.
 func addExpiryFlag(cmd *cobra.Command) *time.Duration {
 	ttl := new(time.Duration)
-	cmd.Flags().Func("for", "undo the change after this `duration`, like 2h", func(text string) (err error) {
-		if *ttl, err = time.ParseDuration(text); err == nil && *ttl <= 0 {
+	cmd.Flags().Func("for", "undo the change after this `duration`, like 2h or 7d", func(text string) (err error) {
+		if *ttl, err = config.ParseDuration(text); err == nil && *ttl <= 0 {
 			err = errors.New("want a time above zero")
 		}
 		return err
 	})
 	return ttl
-}
-
-type storedEntries struct {
-	Entries []rules.Entry   `json:"entries"`
-	Invalid []rules.Invalid `json:"invalid,omitempty"`
-}
-
-func showEntries(format *output, stored storedEntries) error {
-	t := newTable(slices.Concat([]string{"NAME", "KIND"}, settingsHeadings, []string{"EXPIRES", "SELECTS"})...)
-	for _, e := range stored.Entries {
-		rule, err := publicRule(e)
-		if err != nil {
-			return err
-		}
-		var expires string
-		if e.Temporary() {
-			expires = e.Expires.Format(time.RFC3339)
-		}
-		t.add(slices.Concat([]string{rule.Name, string(e.Kind)}, settingsCells(rule.Settings), []string{expires, selection(rule)})...)
-		for _, o := range rule.Overrides {
-			t.add(slices.Concat([]string{"  " + o.Match, string(rules.KindOverride)}, settingsCells(o.Settings), []string{expires, ""})...)
-		}
-	}
-	return show(format, stored, func(w io.Writer, stored storedEntries) {
-		if len(stored.Entries) == 0 {
-			fmt.Fprintln(w, "No rules or overrides are stored.")
-		} else {
-			t.write(w)
-		}
-		for _, bad := range stored.Invalid {
-			fmt.Fprintf(w, "Proxies skip %s: %s\n", bad.Key, keyspace.Escape([]byte(bad.Cause)))
-		}
-	})
-}
-
-// publicRule puts any kind of entry in the shape that check prints.
-func publicRule(e rules.Entry) (api.Rule, error) {
-	switch e.Kind {
-	case rules.KindRule:
-		compiled, err := rules.Compile([]config.Rule{*e.Rule})
-		if err != nil {
-			return api.Rule{}, err
-		}
-		rule := api.NewRule(compiled.List()[0])
-		rule.Mode = cmp.Or(rule.Mode, "warn")
-		return rule, nil
-	case rules.KindOverride:
-		policy, err := rules.InForce{Overrides: map[string]config.Settings{e.Name: *e.Settings}}.Policy()
-		return api.Rule{Name: e.Name, Settings: api.NewSettings(policy.Stored[e.Name])}, err
-	}
-	return api.Rule{Name: "(every group)", Settings: api.Settings{Mode: "warn"}}, nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -17,18 +18,20 @@ import (
 func newQuotaSetCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "set NAME",
-		Short: "Store a rule, or other limits for one group",
+		Short: "Store a rule, or other limits for a rule or a group",
 		Long: `With --prefix, --range or --kubernetes, store a rule. It replaces the file's rule
 of that name.
 
-With limits alone, amend the stored rule of that name, or else override the
-limits of the one group of that name. Limits stored earlier are kept.`,
+With limits alone, change those of one group, like tenants/acme, or those of a
+rule, like tenants. A rule's overrides still beat its own limits.
+
+Limits stored earlier under the name are kept.`,
 		Example: `  quotaproxy quota set billing --prefix /billing/ --max-bytes 100MiB --mode hard
   quotaproxy quota set tenants/acme --max-bytes 2GiB --for 2h`,
-		Args:              arguments(1, 1),
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Args: arguments(1, 1),
 	}
 	etcd, format, ttl := addEtcdFlags(cmd), addOutputFlag(cmd), addExpiryFlag(cmd)
+	cmd.ValidArgsFunction = etcd.completeStored
 	var change config.Rule
 	var kubernetes config.Kubernetes
 	flags := cmd.Flags()
@@ -53,6 +56,11 @@ limits of the one group of that name. Limits stored earlier are kept.`,
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		change.Name = args[0]
+		for _, prefix := range slices.Concat(change.Prefixes, change.Except, kubernetes.Prefix) {
+			if strings.Contains(prefix, ",/") || strings.Contains(prefix, "/,") {
+				return fmt.Errorf("%q could be one prefix or several: repeat the flag for each, or write the rule in the file", prefix)
+			}
+		}
 		if len(kubernetes.Prefix) > 0 {
 			change.Kubernetes = &kubernetes
 		} else if kubernetes.Per != "" {
@@ -64,9 +72,9 @@ limits of the one group of that name. Limits stored earlier are kept.`,
 				return err
 			}
 			if entry.Kind == rules.KindOverride && !strings.Contains(entry.Name, "/") {
-				fmt.Fprintf(cmd.ErrOrStderr(), "Note: this overrides the one group named %[1]s, and no group named %[1]s/….\n", entry.Name)
+				fmt.Fprintf(cmd.ErrOrStderr(), "This changes every group of the rule %s, except where an override or a ResourceQuota sets the same limit.\n", entry.Name)
 			}
-			return showEntries(format, storedEntries{Entries: []rules.Entry{entry}})
+			return showEntries(format, []rules.Entry{entry}, nil)
 		})
 	}
 	return cmd

@@ -52,6 +52,13 @@ To see it work, run "quotaproxy demo". To see what fills an etcd, run
 	for _, command := range commands {
 		root.AddCommand(command())
 	}
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		if cmd.HasSubCommands() {
+			// Without these two, cobra answers a misspelt subcommand with help and status 0.
+			cmd.Args, cmd.RunE = cobra.NoArgs, func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+		}
+	}
 	return root
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"path"
 	"slices"
 	"strings"
 
@@ -24,11 +25,27 @@ func writeRules(w io.Writer, rules []api.Rule) {
 	for _, rule := range rules {
 		rule.Mode = cmp.Or(rule.Mode, "warn")
 		t.add(slices.Concat([]string{rule.Name}, settingsCells(rule.Settings), []string{selection(rule)})...)
+		var globs []string
 		for _, o := range rule.Overrides {
-			t.add(slices.Concat([]string{"  " + o.Match}, settingsCells(o.Settings), []string{"(override)"})...)
+			remark := "(override)"
+			if strings.ContainsAny(o.Match, `*?[\`) {
+				globs = append(globs, o.Match)
+			} else if glob, hidden := firstMatch(globs, o.Match); hidden {
+				remark = "(override, never used: " + glob + " matches first)"
+			}
+			t.add(slices.Concat([]string{"  " + o.Match}, settingsCells(o.Settings), []string{remark})...)
 		}
 	}
 	t.write(w)
+}
+
+func firstMatch(globs []string, name string) (string, bool) {
+	for _, glob := range globs {
+		if ok, _ := path.Match(glob, name); ok { // the rule has compiled
+			return glob, true
+		}
+	}
+	return "", false
 }
 
 func selection(rule api.Rule) string {

@@ -76,6 +76,10 @@ func (f *scanFlags) run(cmd *cobra.Command) (err error) {
 		return errors.New("give --snapshot or --endpoints, not both")
 	case f.suggest && f.config != "":
 		return errors.New("--suggest writes a new configuration, so it takes no --config")
+	case f.config == "" && f.list.state+f.list.mode != "":
+		return errors.New("--state and --mode need the limits of a --config")
+	case f.list.sort == "history" && f.snapshot == "":
+		return errors.New("--sort history needs --snapshot: a live scan does not see old revisions")
 	case f.depth < 1 || f.depth > maxDepth:
 		return fmt.Errorf("--depth must be from 1 to %d", maxDepth)
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/rogpeppe/go-internal/testscript"
+	"go.etcd.io/etcd/server/v3/embed"
 
 	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/certtest"
@@ -34,6 +35,7 @@ func TestScripts(t *testing.T) {
 	for name, method := range map[string]func(*world, *testscript.TestScript, bool, []string){
 		"etcd": (*world).startEtcd, "proxy": (*world).startProxy, "put": (*world).put, "del": (*world).del,
 		"snapshot": (*world).snapshot, "await": (*world).await, "auth": (*world).auth, "certificates": (*world).certificates,
+		"addresses": (*world).addresses, "rewrite": (*world).rewrite,
 	} {
 		commands[name] = func(ts *testscript.TestScript, negated bool, args []string) {
 			method(ts.Value(world{}).(*world), ts, negated, args)
@@ -60,10 +62,22 @@ type world struct {
 	etcd *etcdtest.Etcd
 }
 
-// etcd: starts one, and sets $ETCD.
-func (w *world) startEtcd(ts *testscript.TestScript, _ bool, _ []string) {
-	w.etcd = etcdtest.Start(w.t)
+// etcd [QUOTA]: starts one, and sets $ETCD.
+func (w *world) startEtcd(ts *testscript.TestScript, _ bool, args []string) {
+	var tune []func(*embed.Config)
+	if len(args) > 0 {
+		quota, err := config.ParseSize(args[0])
+		ts.Check(err)
+		tune = append(tune, func(cfg *embed.Config) { cfg.QuotaBackendBytes = int64(quota) })
+	}
+	w.etcd = etcdtest.Start(w.t, tune...)
 	ts.Setenv("ETCD", w.etcd.URL)
+}
+
+// addresses: sets $PROXY and $ADMIN to free ones.
+func (w *world) addresses(ts *testscript.TestScript, _ bool, _ []string) {
+	ts.Setenv("PROXY", etcdtest.FreeAddr(w.t))
+	ts.Setenv("ADMIN", etcdtest.FreeAddr(w.t))
 }
 
 // proxy FILE: starts one before $ETCD, and sets $PROXY and $ADMIN.
@@ -98,6 +112,20 @@ func (w *world) put(ts *testscript.TestScript, refused bool, args []string) {
 	}
 }
 
+// rewrite KEY SIZE TIMES: puts through the proxy. Only the proxy may refuse.
+func (w *world) rewrite(ts *testscript.TestScript, _ bool, args []string) {
+	size, err := strconv.Atoi(args[1])
+	ts.Check(err)
+	times, err := strconv.Atoi(args[2])
+	ts.Check(err)
+	client, value := etcdtest.Client(w.t, ts.Getenv("PROXY")), strings.Repeat("x", size-len(args[0]))
+	for range times {
+		if _, err := client.Put(w.t.Context(), args[0], value); err != nil && !strings.Contains(err.Error(), "quotaproxy: quota exceeded") {
+			ts.Fatalf("%v", err)
+		}
+	}
+}
+
 // del KEY
 func (w *world) del(ts *testscript.TestScript, _ bool, args []string) {
 	_, err := w.etcd.Client.Delete(w.t.Context(), args[0])
@@ -114,10 +142,14 @@ func (w *world) snapshot(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Check(os.WriteFile(ts.MkAbs(args[0]), data, 0o600))
 }
 
-// await TEXT: waits until the proxy's usage contains TEXT.
+// await [-admin ADDRESS] TEXT: waits until the proxy's usage contains TEXT.
 func (w *world) await(ts *testscript.TestScript, _ bool, args []string) {
+	admin := ts.Getenv("ADMIN")
+	if args[0] == "-admin" {
+		admin, args = args[1], args[2:]
+	}
 	etcdtest.Eventually(w.t, args[0], func() error {
-		response, err := http.Get("http://" + ts.Getenv("ADMIN") + "/api/v1/usage")
+		response, err := http.Get("http://" + admin + "/api/v1/usage")
 		if err != nil {
 			return err
 		}

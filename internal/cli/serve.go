@@ -30,7 +30,7 @@ when it changes, and on SIGHUP.`,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return serve(cmd, path) },
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&path, "config", "", "configuration `file`")
+	flags.StringVarP(&path, "config", "c", "", "configuration `file`")
 	flags.StringSlice("endpoints", config.Default().Etcd.Endpoints, "etcd's client `URLs`")
 	flags.String("data-dir", "", "`directory` of the checkpoint; empty means none")
 	addListenFlags(flags)

@@ -15,7 +15,8 @@ func newTopCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "top [GROUP]",
 		Short: "Show the largest and the most rewritten keys",
-		Long: `Show the largest and the most rewritten keys of a group, or of all etcd.
+		Long: `Show the largest and the most rewritten keys of a group, of all the groups of a
+rule, or of all etcd.
 
 Writes are counted in bounded memory since the proxy started, so those figures
 are lower bounds.`,

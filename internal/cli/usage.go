@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -36,10 +37,10 @@ and "namespaces/team-a" also splits the namespace by resource.`,
 		if err != nil {
 			return err
 		}
-		total := len(usage.Groups)
-		usage.Groups = list.apply(usage.Groups, format)
+		all := slices.Concat(usage.Groups, usage.EmptyGroups)
+		usage.Groups, usage.EmptyGroups = list.apply(usage.Groups, format), list.apply(usage.EmptyGroups, format)
 		return show(format, usage, func(w io.Writer, usage api.Usage) {
-			writeGroups(w, usage.Groups, total)
+			writeGroups(w, list.apply(all, format), len(all))
 			for _, g := range usage.Groups {
 				writeResources(w, g)
 			}
