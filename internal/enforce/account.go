@@ -9,12 +9,13 @@ import (
 )
 
 // The counters of a group that holds no key are kept for a while, so that a
-// refusal of its first write can be seen. The cap stops invented names from
+// refusal of its first write can be seen. The caps stop invented names from
 // filling memory.
 const (
-	sweepEvery = 5 * time.Second
-	keepAbsent = 10 * time.Minute
-	maxAbsent  = 1000
+	sweepEvery    = 5 * time.Second
+	keepAbsent    = 10 * time.Minute
+	maxAbsent     = 1000
+	maxAbsentName = 1024
 )
 
 // account is what the enforcer keeps for a group beside the ledger's totals.
@@ -135,7 +136,7 @@ func (e *Enforcer) sweepAccounts() {
 		if _, exists := e.ledger.Group(name); exists || len(a.held) > 0 || a.turn.open || !a.bucket.full(a.limits.Rate, now) {
 			continue
 		}
-		if now.Sub(a.active) < keepAbsent && kept < maxAbsent {
+		if now.Sub(a.active) < keepAbsent && kept < maxAbsent && len(name) <= maxAbsentName {
 			kept++
 			continue
 		}

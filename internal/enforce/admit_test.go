@@ -201,7 +201,7 @@ func TestMaxKeysNeverBlocksAnUpdate(t *testing.T) {
 		w.passes(sized("/a/1", 9000))
 		want := "quotaproxy: quota exceeded for a: it uses 2 keys of its limit of 1 key, and this write needs 1 key more; " +
 			"delete keys to make room, or ask an administrator to raise the limit"
-		if got := w.refused(sized("/a/3", 10)).Error(); got != want {
+		if got := w.refusal(sized("/a/3", 10)).Error(); got != want {
 			w.Fatalf("refusal = %q", got)
 		}
 	})
@@ -213,7 +213,7 @@ func TestEveryGroupOfAKeyIsChecked(t *testing.T) {
 		keyspace.Rule{Name: "all", Prefixes: []string{"/t/"}, Settings: hard(150)})
 	inWorld(t, Options{Rules: rules}, func(w *world) {
 		w.passes(sized("/t/a/1", 100))
-		if a, b := w.refused(sized("/t/a/2", 10)), w.refused(sized("/t/b/1", 51)); a.Group != "each/a" || b.Group != "all" {
+		if a, b := w.refusal(sized("/t/a/2", 10)), w.refusal(sized("/t/b/1", 51)); a.Group != "each/a" || b.Group != "all" {
 			w.Fatalf("refused by %s and %s", a.Group, b.Group)
 		}
 	})
@@ -314,7 +314,7 @@ func TestWriteRate(t *testing.T) {
 		w.passes(sized("/a/1", 200))
 		w.commit(sized("/a/1", 200)) // through another replica
 		w.passes(Op{Kind: Put, Key: []byte("/a/1"), KeepValue: true})
-		if r := w.refused(sized("/a/1", 200)); r.Setting != "max_write_rate" || r.retryIn != 20*time.Second {
+		if r := w.refusal(sized("/a/1", 200)); r.Setting != "max_write_rate" || r.retryIn != 20*time.Second {
 			w.Fatalf("refusal = %v", r)
 		}
 		w.passes(sized("/a/1", 100))

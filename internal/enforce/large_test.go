@@ -2,6 +2,7 @@ package enforce
 
 import (
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -57,7 +58,7 @@ func TestOneTxnRenamesInThousandsOfFullGroups(t *testing.T) {
 			renames = append(renames, del(fmt.Sprintf("/t/%d/old", i)), sized(fmt.Sprintf("/t/%d/new", i), 20))
 		}
 		w.commit(old...)
-		if r := w.refused(renames[1:]...); r.Group != "t/0" {
+		if r := w.refusal(renames[1:]...); r.Group != "t/0" {
 			w.Fatalf("refused by %s", r.Group)
 		}
 		v := w.admit(renames...)
@@ -87,6 +88,33 @@ func TestALongRevisionIsNeverReportedInPart(t *testing.T) {
 	if g, _, _ := e.Group("t/a"); g.Keys != int64(len(changes)) {
 		t.Fatalf("the revision was reached with %d keys", g.Keys)
 	}
+}
+
+func TestInventedGroupsDoNotFillMemory(t *testing.T) {
+	inWorld(t, tenants(t, 10), func(w *world) {
+		w.refusal(sized("/t/"+strings.Repeat("x", 1<<20)+"/", 2<<20)).Delivered()
+		time.Sleep(sweepEvery + checkEvery)
+		if n := len(w.e.Usage().Groups); n != 0 {
+			w.Fatal("a name of a megabyte is kept for its counter")
+		}
+		for i := range 2 * maxAbsent {
+			w.refusal(sized(fmt.Sprintf("/t/%d/", i), 20)).Delivered()
+		}
+		time.Sleep(sweepEvery)
+		if n := len(w.e.Usage().Groups); n != maxAbsent {
+			w.Fatalf("%d groups without a key are kept, want %d", n, maxAbsent)
+		}
+	})
+}
+
+func TestAWriteLargerThanTheLimitIsNotToldToMakeRoom(t *testing.T) {
+	inWorld(t, tenants(t, 100), func(w *world) {
+		want := "quotaproxy: quota exceeded for t/a: it uses 0B of its limit of 100B, and this write needs 101B more; " +
+			"that is more than the whole limit, so write less, or ask an administrator to raise the limit"
+		if got := w.refusal(sized("/t/a/1", 101)).Error(); got != want {
+			w.Fatalf("refusal = %q", got)
+		}
+	})
 }
 
 // BenchmarkStall reports how long one large input keeps other writes waiting.

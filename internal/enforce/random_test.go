@@ -3,6 +3,7 @@ package enforce
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -50,10 +51,7 @@ func TestRandomWritersNeverOvershoot(t *testing.T) {
 							w.locked(func() {
 								revision = w.commitLocked(ops)
 								admitted++
-								var used usage
-								for _, entry := range w.keys {
-									used = used.Add(entry.Usage())
-								}
+								used := w.used()
 								if used.Bytes > maxBytes || used.Keys > maxKeys {
 									w.Errorf("revision %d holds %+v", revision, used)
 								}
@@ -139,4 +137,44 @@ func TestStateOf(t *testing.T) {
 			t.Errorf("%d bytes: %s, want %s", bytes, got, want)
 		}
 	}
+}
+
+// One writer at a time, so etcd's state decides each verdict exactly, however
+// late the watch is and even while the group is over.
+func TestVerdictsEqualWhatEtcdHolds(t *testing.T) {
+	limit := usage{Bytes: 2000, Keys: 8}
+	s := hard(limit.Bytes)
+	s.MaxKeys = &limit.Keys
+	for seed := range uint64(20) {
+		inWorld(t, underA(t, s), func(w *world) {
+			random := rand.New(rand.NewPCG(seed, 0))
+			w.lag()
+			defer w.trickle(rand.New(rand.NewPCG(seed, 1)))()
+			for step := range 200 {
+				if step%50 == 0 { // another client carries the group past its limit
+					w.commit(sized("/a/00", 1500), sized("/a/13", 1500))
+					if err := w.e.CatchUp(w.Context()); err != nil {
+						w.Fatal(err)
+					}
+				}
+				ops := randomWrite(random).Then
+				if ops[0].Kind == Nested {
+					continue // judged at its worst
+				}
+				trial := &world{keys: maps.Clone(w.keys)}
+				trial.run(ops)
+				growth := trial.used().Sub(w.used())
+				if err := w.write(ops...); (err == nil) != fits(trial.used(), growth, limit) {
+					w.Fatalf("seed %d, step %d: growing by %+v to %+v got %v", seed, step, growth, trial.used(), err)
+				}
+			}
+		})
+	}
+}
+
+func (w *world) used() (used usage) {
+	for _, entry := range w.keys {
+		used = used.Add(entry.Usage())
+	}
+	return used
 }

@@ -76,6 +76,10 @@ func (r *Refusal) Error() string {
 		what = "objects"
 		fmt.Fprintf(&b, "; the largest resource type is %s (%s)", keyspace.Escape([]byte(r.largest)), r.amount(r.largestSize))
 	}
+	if r.need > r.limit && !r.reserveSpent {
+		b.WriteString("; that is more than the whole limit, so write less, or ask an administrator to raise the limit")
+		return b.String()
+	}
 	if r.Setting == "max_bytes" {
 		what = "or shrink " + what
 	}

@@ -96,7 +96,7 @@ func TestMarkingForDeletionAlwaysPassesAndRaisesNoFloor(t *testing.T) {
 			w.passes(object("configmaps", "x", terminating, 328))
 			w.commit(object("configmaps", "y", terminating, 328)) // through another replica
 			w.refused(object("configmaps", "x", terminating, 329))
-			text := w.refused(object("pods", "p", plain, 201)).Error()
+			text := w.refusal(object("pods", "p", plain, 201)).Error()
 			if !strings.Contains(text, "the largest resource type is secrets") {
 				w.Fatalf("refusal = %q", text)
 			}

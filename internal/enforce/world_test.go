@@ -178,7 +178,12 @@ func (w *world) passes(ops ...Op) {
 	}
 }
 
-func (w *world) refused(ops ...Op) *Refusal {
+func (w *world) refused(ops ...Op) {
+	w.Helper()
+	_ = w.refusal(ops...)
+}
+
+func (w *world) refusal(ops ...Op) *Refusal {
 	w.Helper()
 	var refusal *Refusal
 	if err := w.write(ops...); !errors.As(err, &refusal) {
