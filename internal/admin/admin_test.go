@@ -70,7 +70,7 @@ func TestBadRequestsNameTheCause(t *testing.T) {
 	f := start(t, sampleRules, Options{})
 	for target, cause := range map[string]string{
 		"/api/v1/usage?consistent=maybe": "want true or false",
-		"/api/v1/usage?consistant=true":  `unknown parameter \"consistant\"`,
+		"/api/v1/usage?consistency=true": `unknown parameter \"consistency\"`,
 		"/api/v1/usage?group=a&group=b":  "more than once",
 		"/api/v1/explain?key=%zz":        "invalid URL escape",
 		"/api/v1/explain":                "key is required",
