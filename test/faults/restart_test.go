@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 )
 
 func TestKillUnderLoad(t *testing.T) {
@@ -78,6 +80,9 @@ func TestStartWhileEtcdIsDown(t *testing.T) {
 	r.awaitUnready("the ledger has not caught up")
 	if _, err := r.Get("/livez"); err != nil {
 		t.Error(err)
+	}
+	if _, err := r.client.Do(f.ctx, put("/t/a/k", 100)); status.Code(err) != codes.Unavailable {
+		t.Errorf("a write got %v, want Unavailable", err)
 	}
 	r.stop() // waiting for etcd must not hold up the exit
 
