@@ -42,6 +42,9 @@ func inLab(ctx context.Context, o options, run func(*lab) error) error {
 	return run(l)
 }
 
+// fewRounds is for measurements that take seconds each.
+func (l *lab) fewRounds() int { return (l.rounds + 4) / 5 }
+
 // newPath returns the path of a file that does not exist yet.
 func (l *lab) newPath(kind string) string {
 	l.names++

@@ -36,7 +36,7 @@ func benchLargeRanges(l *lab) error {
 	cancel()
 
 	peaks, latencies := make([]sample, len(proxies)), make([]sample, len(proxies))
-	for range l.rounds {
+	for range l.fewRounds() {
 		for i, r := range proxies {
 			p, err := l.open(r, e)
 			if err != nil {

@@ -43,8 +43,8 @@ func main() {
 	var o options
 	flag.StringVar(&o.etcd, "etcd", ".tools/etcd/3.7/etcd", "etcd 3.7's `program`")
 	flag.StringVar(&o.quotaproxy, "quotaproxy", "bin/quotaproxy", "quotaproxy's `program`")
-	flag.IntVar(&o.rounds, "rounds", 11, "slices for each path")
-	flag.DurationVar(&o.slice, "slice", 700*time.Millisecond, "length of a slice")
+	flag.IntVar(&o.rounds, "rounds", 51, "slices for each path")
+	flag.DurationVar(&o.slice, "slice", 100*time.Millisecond, "length of a slice")
 	flag.IntVar(&o.keys, "keys", 1_000_000, "keys in the large ledger")
 	flag.StringVar(&o.profiles, "profiles", "", "`directory` for quotaproxy's CPU profiles; taking them slows it")
 	flag.Usage = func() {

@@ -16,6 +16,8 @@ const (
 	manyRules  = 1000
 	baseRules  = 3
 	starts     = 5
+
+	checkpointEvery = 2 * time.Second
 )
 
 // ledger is an etcd full of objects, and the rules for them.
@@ -70,7 +72,7 @@ func benchScale(l *lab) error {
 		g.idleMiB = g.path.proxy.peakMiB()
 	}
 	// A slice spans a save of the checkpoint, whose cost depends on the ledger.
-	l.slice *= 3
+	l.slice, l.rounds = checkpointEvery, l.fewRounds()
 	measure := func(i int) (slice, error) {
 		return l.drive(ledgers[i].path, manyClients, updates(ledgers[i].objects, smallValue))
 	}

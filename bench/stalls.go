@@ -60,12 +60,12 @@ func benchStalls(l *lab) error {
 	}
 	table(fmt.Sprintf("Slowest write during a chore, at %s", g), "Chore", "Takes, s", "Through quotaproxy, ms", "Worst", "Writes over 10 ms", "Direct to etcd meanwhile, ms", "Worst", "Writes over 10 ms", "Peak RSS, MiB")
 	for _, c := range []chore{
-		{"none", p, func() error { time.Sleep(l.slice); return nil }},
+		{"none", p, func() error { time.Sleep(time.Second); return nil }},
 		{"scrape", p, page("/metrics")},
 		{"`top`", p, page("/api/v1/top?group=namespaces/ns-00001")},
 		{"reload", p, reload},
 	} {
-		if err := l.timeWrites(c, l.rounds, straight, g.objects); err != nil {
+		if err := l.timeWrites(c, l.fewRounds(), straight, g.objects); err != nil {
 			return err
 		}
 	}

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	headroom = 48 << 20
+	headroom = 32 << 20
 
 	// MaxPercent is the GOGC of a small heap.
 	MaxPercent = 800

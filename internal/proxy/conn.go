@@ -14,6 +14,8 @@ import (
 
 	"go.uber.org/zap"
 	"google.golang.org/grpc/credentials"
+
+	"github.com/quotaproxy/quotaproxy/internal/proxy/socket"
 )
 
 // greetingTimeout bounds the TLS handshake and the first bytes of a connection.
@@ -51,6 +53,7 @@ func (c *conn) Close() error {
 
 // accept takes over a new connection without waiting for it.
 func (s *Server) accept(raw net.Conn) {
+	raw = socket.Tune(raw)
 	c := &conn{Conn: raw, raw: raw, caller: caller{reached: raw.LocalAddr()}, server: s}
 	s.mu.Lock()
 	full := len(s.conns) >= s.limits.MaxConnections

@@ -16,8 +16,9 @@ import (
 )
 
 var (
-	errDraining = status.Error(codes.Unavailable, "quotaproxy: shutting down")
-	errPanic    = status.Error(codes.Internal, "quotaproxy: internal error; the proxy's log has the cause")
+	errDraining   = status.Error(codes.Unavailable, "quotaproxy: shutting down")
+	errEtcdSilent = status.Errorf(codes.Unavailable, "quotaproxy: no answer from etcd within %s", etcdTimeout)
+	errPanic      = status.Error(codes.Internal, "quotaproxy: internal error; the proxy's log has the cause")
 )
 
 // forClient turns the error of a request sent to etcd under ctx into the

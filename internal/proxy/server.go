@@ -75,7 +75,9 @@ type Server struct {
 	methods   map[string]*method // by path
 	unknown   *method
 	rights    rights
-	etcdAge   etcdAge
+
+	writeTimeout sharedTimeout
+	etcdAge      etcdAge
 
 	grpc                 *grpc.Server
 	http                 *http.Server

@@ -1,8 +1,8 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
-	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/codes"
@@ -13,10 +13,6 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/proxy/upstream"
 	"github.com/quotaproxy/quotaproxy/internal/proxy/wire"
 )
-
-// etcdTimeout bounds a write or a probe. etcd gives up on a proposal after about
-// 7 s, so this ends only those that a hung member holds.
-const etcdTimeout = 30 * time.Second
 
 // write is a call that can put keys.
 type write struct {
@@ -68,13 +64,12 @@ func (s *Server) serveWrite(ctx context.Context, c *call) (err error) {
 
 	// A write usually commits even if its client gives up, and only the reply says
 	// when its reservation can end. So the request outlives the client.
-	detached, cancel := context.WithTimeout(context.Background(), etcdTimeout)
-	defer cancel()
+	detached := s.writeTimeout.context()
 	if err := c.forward(detached); err != nil {
 		if w.ruledOutBy(err) {
 			w.takeTicket().NotWritten()
 		}
-		return forWriter(ctx, err)
+		return forWriter(ctx, cmp.Or(context.Cause(detached), err))
 	}
 	return w.settle()
 }

@@ -8,6 +8,8 @@ import (
 	"path"
 	"strconv"
 	"strings"
+
+	"github.com/quotaproxy/quotaproxy/internal/proxy/socket"
 )
 
 // member is one endpoint of etcd.
@@ -56,7 +58,11 @@ func parseMember(endpoint string, haveTLS bool) (*member, error) {
 // the host up afresh.
 func (m *member) dial(ctx context.Context) (net.Conn, error) {
 	var dialer net.Dialer
-	return dialer.DialContext(ctx, m.network, m.address)
+	conn, err := dialer.DialContext(ctx, m.network, m.address)
+	if err != nil {
+		return nil, err
+	}
+	return socket.Tune(conn), nil
 }
 
 func (m *member) serverName() string {
