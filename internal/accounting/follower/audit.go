@@ -81,7 +81,7 @@ func (f *Follower) audit(s *session) error {
 	j := s.record()
 	defer j.close()
 	base, _ := f.sink.Snapshot()
-	index, err := j.scan(base, halfSpeed(s.ctx))
+	index, err := j.scan(base, base, halfSpeed(s.ctx))
 	if err != nil {
 		return err
 	}

@@ -192,7 +192,7 @@ func (f *Follower) rebuild(s *session, old *accounting.Index) error {
 	defer j.close()
 	s.start(nil)
 	reported := began
-	index, err := j.scan(old, func(keys int64) {
+	index, err := j.scan(old, nil, func(keys int64) {
 		if time.Since(reported) > complaintInterval {
 			reported = time.Now()
 			f.log.Info("still scanning etcd", zap.Int64("keys", keys))

@@ -39,6 +39,7 @@ const (
 type pager struct {
 	conn   grpc.ClientConnInterface
 	pinned int64                     // the revision to read at; 0 lets each page be current
+	guide  *accounting.Index         // the keys that etcd is expected to hold, or nil
 	visit  func([]accounting.Change) // must keep no reference
 
 	next        []byte // every key before this one has been visited
@@ -48,6 +49,11 @@ type pager struct {
 
 func (p *pager) run(ctx context.Context) error {
 	p.next, p.newest = zeroKey, p.pinned
+	if p.guide != nil {
+		if err := p.guided(ctx); err != nil {
+			return err
+		}
+	}
 	for range streamAttempts {
 		err := p.stream(ctx)
 		if status.Code(err) == codes.Unimplemented {

@@ -47,12 +47,12 @@ func scanOnce(ctx context.Context, conn grpc.ClientConnInterface, options ScanOp
 		progress = func(keys int64) { options.Progress(keys, max(keys, total)) }
 	}
 	if options.Revision != 0 {
-		index, _, err := readKeys(s.ctx, conn, options.Revision, accounting.NewIndex(), progress)
+		index, _, err := readKeys(s.ctx, &pager{conn: conn, pinned: options.Revision}, accounting.NewIndex(), progress)
 		return index, options.Revision, causeOf(s.ctx, err)
 	}
 
 	j := s.record()
-	index, err := j.scan(accounting.NewIndex(), progress)
+	index, err := j.scan(accounting.NewIndex(), nil, progress)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -64,13 +64,12 @@ func scanOnce(ctx context.Context, conn grpc.ClientConnInterface, options ScanOp
 // readKeys returns an index of etcd's keys and the newest revision it read at.
 // The index shares memory with base wherever the two agree, so that a scan
 // beside a ledger does not double the size of the process.
-func readKeys(ctx context.Context, conn grpc.ClientConnInterface, pinned int64, base *accounting.Index, progress func(keys int64)) (*accounting.Index, int64, error) {
+func readKeys(ctx context.Context, p *pager, base *accounting.Index, progress func(keys int64)) (*accounting.Index, int64, error) {
 	index := base.Clone()
 	nextKnown, stop := iter.Pull2(base.Range(nil, nil))
 	defer stop()
 	knownKey, knownEntry, known := nextKnown()
 
-	p := &pager{conn: conn, pinned: pinned}
 	p.visit = func(page []accounting.Change) {
 		for i := range page {
 			found, same := &page[i], false

@@ -104,6 +104,26 @@ func TestPinnedScan(t *testing.T) {
 	})
 }
 
+func TestAWrongGuideLosesNoKey(t *testing.T) {
+	eachVersion(t, func(t *testing.T, etcd *etcdtest.Etcd, conn *faultyConn) {
+		fill(t, etcd.Client, "/b/", 1000, 10)
+		fill(t, etcd.Client, "/d/", 3000, 10)
+		revision := put(t, etcd.Client, "/z", 1)
+		// Keys that etcd lacks, every second key, and a gap too large for a page.
+		for _, prefixes := range [][]string{{"/a/"}, {"/b/"}, {"/a/", "/b/", "/c/", "/d/"}, {"/b/", "/e/"}} {
+			guide := accounting.NewIndex()
+			for _, prefix := range prefixes {
+				for i := 0; i < 1000; i += 2 {
+					guide.Set(fmt.Appendf(nil, "%s%07d", prefix, i), accounting.Entry{Size: 5, ModRevision: 2})
+				}
+			}
+			index, newest, err := readKeys(t.Context(), &pager{conn: conn, guide: guide}, guide, func(int64) {})
+			must(t, err)
+			must(t, compare(t.Context(), etcd.Client, revision, index, newest))
+		}
+	})
+}
+
 func TestPagesShrinkForLargeValues(t *testing.T) {
 	t.Parallel()
 	etcd := etcdtest.Start(t)
