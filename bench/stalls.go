@@ -59,6 +59,11 @@ func benchStalls(l *lab) error {
 		})
 	}
 	table(fmt.Sprintf("Slowest write during a chore, at %s", g), "Chore", "Takes, s", "Through quotaproxy, ms", "Worst", "Writes over 10 ms", "Direct to etcd meanwhile, ms", "Worst", "Writes over 10 ms", "Peak RSS, MiB")
+	// The first save, of every key, begins within checkpointEvery of the start.
+	first := chore{"first checkpoint", p, func() error { time.Sleep(3 * checkpointEvery); return nil }}
+	if err := l.timeWrites(first, 1, straight, g.objects); err != nil {
+		return err
+	}
 	for _, c := range []chore{
 		{"none", p, func() error { time.Sleep(time.Second); return nil }},
 		{"scrape", p, page("/metrics")},

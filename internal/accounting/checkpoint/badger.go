@@ -19,8 +19,10 @@ import (
 )
 
 const (
-	blockBytes    = 256 << 10
-	memTableBytes = 4 << 20
+	blockBytes = 64 << 10
+	// Writing out a table keeps a core in page faults, and holds up a collection
+	// that needs to stop the world. A small one does so only briefly.
+	memTableBytes = 1 << 20
 	logBytes      = 2 * memTableBytes // badger's choice for a write-ahead log
 )
 

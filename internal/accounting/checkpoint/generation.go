@@ -100,8 +100,9 @@ func (g *generation) suits(state accounting.State) bool {
 }
 
 // save appends what changed, then moves the head. If it fails, the head is as
-// it was, and the next save overwrites the blocks past it.
-func (g *generation) save(state accounting.State, clusterID uint64) error {
+// it was, and the next save overwrites the blocks past it. It calls pause
+// between blocks.
+func (g *generation) save(state accounting.State, clusterID uint64, pause func()) error {
 	next := g.head
 	next.Version, next.Revision, next.ClusterID = formatVersion, state.Revision, clusterID
 	var e encoder
@@ -123,6 +124,7 @@ func (g *generation) save(state accounting.State, clusterID uint64) error {
 			if err := flush(blockBytes); err != nil {
 				return err
 			}
+			pause()
 		}
 	}
 	if !sameGroups(state, g.saved) {

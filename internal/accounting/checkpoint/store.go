@@ -19,6 +19,7 @@ const (
 	complaintInterval = 5 * time.Minute
 	// closeTimeout keeps a hung disk from holding up the exit.
 	closeTimeout = 10 * time.Second
+	maxPause     = 10 * time.Millisecond
 )
 
 // ErrLocked is Open's error for a directory that another process holds.
@@ -36,6 +37,7 @@ type Store struct {
 	revision prometheus.Gauge
 	failures prometheus.Counter
 	source   atomic.Pointer[Source]
+	closing  atomic.Bool
 
 	mu         sync.Mutex
 	dir        directory
@@ -142,7 +144,7 @@ func (s *Store) write(state accounting.State, clusterID uint64) error {
 			return err
 		}
 	}
-	if err := s.current.save(state, clusterID); err != nil {
+	if err := s.current.save(state, clusterID, s.pacer()); err != nil {
 		return err
 	}
 	if s.untidy {
@@ -150,6 +152,18 @@ func (s *Store) write(state accounting.State, clusterID uint64) error {
 		s.removeOldGenerations()
 	}
 	return nil
+}
+
+// pacer returns a pause that is as long as the work before it. A long save and
+// badger's own goroutines would otherwise take two cores from clients.
+func (s *Store) pacer() func() {
+	resumed := time.Now()
+	return func() {
+		if !s.closing.Load() {
+			time.Sleep(min(time.Since(resumed), maxPause))
+			resumed = time.Now()
+		}
+	}
 }
 
 func (s *Store) nextGeneration() error {
@@ -237,6 +251,7 @@ func (s *Store) saveFromSource() error {
 
 // Close makes a last save from Run's source, and gives the directory up.
 func (s *Store) Close() error {
+	s.closing.Store(true)
 	done := make(chan error, 1)
 	go func() {
 		s.mu.Lock()
