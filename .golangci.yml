@@ -32,16 +32,18 @@ linters:
           allow:
             - github.com/quotaproxy/quotaproxy/internal/keyspace
             - github.com/quotaproxy/quotaproxy/internal/accounting
+            - github.com/quotaproxy/quotaproxy/internal/pace
           deny:
-            - {pkg: github.com/quotaproxy/quotaproxy, desc: accounting imports only keyspace}
+            - {pkg: github.com/quotaproxy/quotaproxy, desc: accounting imports only keyspace and pace}
         enforce:
           files: ["**/internal/enforce/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/quotaproxy/quotaproxy/internal/keyspace
             - github.com/quotaproxy/quotaproxy/internal/accounting$
+            - github.com/quotaproxy/quotaproxy/internal/pace
           deny:
-            - {pkg: github.com/quotaproxy/quotaproxy, desc: enforce imports only accounting and keyspace}
+            - {pkg: github.com/quotaproxy/quotaproxy, desc: "enforce imports only accounting, keyspace and pace"}
             - {pkg: google.golang.org/grpc, desc: admission is free of the transport}
             - {pkg: go.etcd.io, desc: admission is free of the transport}
         proxy:

@@ -90,9 +90,12 @@ func run(o options, chosen []string) error {
 		if len(chosen) > 0 && !slices.Contains(chosen, s.name) {
 			continue
 		}
+		began, stolen := time.Now(), stolenTime()
 		if err := inLab(ctx, o, s.run); err != nil {
 			return fmt.Errorf("%s: %w", s.name, err)
 		}
+		share := (stolenTime() - stolen).Seconds() / time.Since(began).Seconds() / float64(runtime.NumCPU())
+		fmt.Printf("\nThe hypervisor took %.1f%% of the cores during %s.\n", 100*share, s.name)
 	}
 	return nil
 }

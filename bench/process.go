@@ -68,6 +68,17 @@ func (p *process) peakMiB() float64 {
 	return kiB / 1024
 }
 
+// stolenTime returns how long this machine's cores have waited for a hypervisor.
+func stolenTime() time.Duration {
+	data, _ := os.ReadFile("/proc/stat")
+	fields := strings.Fields(string(data))
+	if len(fields) < 9 {
+		return 0
+	}
+	ticks, _ := strconv.Atoi(fields[8])
+	return time.Duration(ticks) * 10 * time.Millisecond
+}
+
 func procField(file, name string) string {
 	data, _ := os.ReadFile(file)
 	for line := range strings.Lines(string(data)) {

@@ -51,11 +51,8 @@ func benchStalls(l *lab) error {
 			return err
 		}
 		return l.await(p.proxy, func() error {
-			var rules strings.Builder
-			if err := l.fetch(p.admin, "/api/v1/rules", &rules); err != nil {
-				return err
-			}
-			return contains(rules.String(), fmt.Sprintf(`"rule%d"`, s.extraRules-1), 1)
+			_, since, _ := strings.Cut(p.proxy.log(), fmt.Sprintf(`"rule%d"`, s.extraRules-1))
+			return contains(since, "configuration reloaded", 1)
 		})
 	}
 	table(fmt.Sprintf("Slowest write during a chore, at %s", g), "Chore", "Takes, s", "Through quotaproxy, ms", "Worst", "Writes over 10 ms", "Direct to etcd meanwhile, ms", "Worst", "Writes over 10 ms", "Peak RSS, MiB")

@@ -37,12 +37,18 @@ type Resource struct {
 
 // NewLedger takes over index, which holds etcd's keys at revision.
 func NewLedger(rules *keyspace.Rules, index *Index, revision int64) *Ledger {
+	return NewLedgerInSteps(rules, index, revision, func() {})
+}
+
+// NewLedgerInSteps is NewLedger, and calls step after each key.
+func NewLedgerInSteps(rules *keyspace.Rules, index *Index, revision int64, step func()) *Ledger {
 	l := &Ledger{rules: rules, index: index, revision: revision, groups: map[string]*group{}}
 	for _, name := range rules.Fixed() {
 		l.groups[name] = &group{name: name, fixed: true}
 	}
 	for key, entry := range index.Range(nil, nil) {
 		l.count(key, entry.Usage())
+		step()
 	}
 	return l
 }

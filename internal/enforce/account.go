@@ -2,6 +2,7 @@ package enforce
 
 import (
 	"cmp"
+	"runtime"
 	"slices"
 	"time"
 
@@ -17,6 +18,8 @@ const (
 	maxAbsent     = 1000
 	maxAbsentName = 1024
 )
+
+const accountsAtOnce = 256
 
 // account is what the enforcer keeps for a group beside the ledger's totals.
 type account struct {
@@ -129,18 +132,30 @@ func without(tickets []*Ticket, t *Ticket) []*Ticket {
 // sweepAccounts forgets the accounts of groups that are gone. One whose write
 // rate is still recovering stays, or emptying a group would refill its budget.
 func (e *Enforcer) sweepAccounts() {
+	now, kept := time.Now(), 0
+	e.eachAccount(func(a *account) {
+		if _, exists := e.ledger.Group(a.name); exists || len(a.held) > 0 || a.turn.open || !a.bucket.full(a.limits.Rate, now) {
+			return
+		}
+		if now.Sub(a.active) < keepAbsent && kept < maxAbsent && len(a.name) <= maxAbsentName {
+			kept++
+			return
+		}
+		delete(e.accounts, a.name)
+		delete(e.floors, a.name)
+	})
+}
+
+// eachAccount calls visit with the lock held, and lets writes in now and then.
+// It may miss an account that is made meanwhile.
+func (e *Enforcer) eachAccount(visit func(*account)) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	now, kept := time.Now(), 0
-	for name, a := range e.accounts {
-		if _, exists := e.ledger.Group(name); exists || len(a.held) > 0 || a.turn.open || !a.bucket.full(a.limits.Rate, now) {
-			continue
+	visited := 0
+	for _, a := range e.accounts {
+		visit(a)
+		if visited++; visited%accountsAtOnce == 0 {
+			e.unlocked(runtime.Gosched)
 		}
-		if now.Sub(a.active) < keepAbsent && kept < maxAbsent && len(name) <= maxAbsentName {
-			kept++
-			continue
-		}
-		delete(e.accounts, name)
-		delete(e.floors, name)
 	}
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+	"github.com/quotaproxy/quotaproxy/internal/pace"
 )
 
 // Policy returns the rules and overrides in force. Its maps must not be changed.
@@ -22,7 +23,7 @@ func (e *Enforcer) SetRules(rules *keyspace.Rules, stored map[string]keyspace.Se
 	var next *accounting.Ledger
 	if !rules.SameGroups(e.Policy().Rules) {
 		index, revision := e.cloneIndex()
-		next = accounting.NewLedger(rules, index, revision)
+		next = accounting.NewLedgerInSteps(rules, index, revision, new(pace.Pacer).Step)
 		// Each pass is shorter than the last, and leaves less to do under the lock.
 		for range 3 {
 			next.Adopt(e.cloneIndex())

@@ -9,6 +9,7 @@ import (
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+	"github.com/quotaproxy/quotaproxy/internal/pace"
 )
 
 // State is how full a group is.
@@ -99,36 +100,47 @@ func Summarize(l *accounting.Ledger, p keyspace.Policy) Report {
 // Usage reports on every group.
 func (e *Enforcer) Usage() Report {
 	e.mu.Lock()
-	size := max(e.ledger.GroupCount(), len(e.accounts))
+	size := e.ledger.GroupCount()
 	e.mu.Unlock()
-	// Allocating can mean helping the collector, which must not stall writes.
-	r := Report{Groups: make([]GroupReport, 0, size+size/8)}
+	// Only usage must be of one revision, so only that is copied in one go, and
+	// into memory that is ready: allocating can mean helping the collector.
+	type total struct {
+		name string
+		used usage
+	}
+	totals := make([]total, size+size/8)
+	clear(totals)
+	totals = totals[:0]
 
+	var r Report
 	e.whole.Lock()
 	e.mu.Lock()
 	r.Revision = e.ledger.Revision()
 	r.Total, r.Ungrouped = e.ledger.Totals()
-	present := 0
 	for name, used := range e.ledger.Groups() {
-		a := e.accounts[name]
-		if r.Groups = append(r.Groups, a.report(name, used, true)); a != nil {
-			present++
-		}
-	}
-	if present < len(e.accounts) {
-		for name, a := range e.accounts {
-			if a.warned+a.rejected > 0 {
-				if _, exists := e.ledger.Group(name); !exists {
-					r.Groups = append(r.Groups, a.report(name, usage{}, false))
-				}
-			}
-		}
+		totals = append(totals, total{name, used})
 	}
 	policy, floors := e.policy, maps.Clone(e.floors)
 	e.mu.Unlock()
 	e.whole.Unlock()
 
+	r.Groups = make([]GroupReport, len(totals))
+	place := make(map[string]int, len(totals))
+	for i, t := range totals {
+		r.Groups[i], place[t.name] = GroupReport{Name: t.name, Usage: t.used}, i
+	}
+	var absent []GroupReport
+	e.eachAccount(func(a *account) {
+		if i, exists := place[a.name]; exists {
+			r.Groups[i] = a.report(a.name, r.Groups[i].Usage, true)
+		} else if a.warned+a.rejected > 0 {
+			absent = append(absent, a.report(a.name, usage{}, false))
+		}
+	})
+	r.Groups = append(r.Groups, absent...)
 	r.finish(policy, floors)
+	// An account that was swept and made anew during the walk comes up twice.
+	r.Groups = slices.CompactFunc(r.Groups, func(a, b GroupReport) bool { return a.Name == b.Name })
 	return r
 }
 
@@ -197,7 +209,9 @@ func (e *Enforcer) Largest(group string, n int) []KeySize {
 	}
 	var largest []KeySize
 	var buf keyspace.Matches
+	var pacer pace.Pacer
 	for key, entry := range index.Range(nil, nil) {
+		pacer.Step()
 		if len(largest) == n && entry.Size <= largest[n-1].Size {
 			continue
 		}

@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/pace"
 )
 
 const (
@@ -19,7 +20,6 @@ const (
 	complaintInterval = 5 * time.Minute
 	// closeTimeout keeps a hung disk from holding up the exit.
 	closeTimeout = 10 * time.Second
-	maxPause     = 10 * time.Millisecond
 )
 
 // ErrLocked is Open's error for a directory that another process holds.
@@ -154,14 +154,12 @@ func (s *Store) write(state accounting.State, clusterID uint64) error {
 	return nil
 }
 
-// pacer returns a pause that is as long as the work before it. A long save and
-// badger's own goroutines would otherwise take two cores from clients.
+// pacer returns the pause between a save's blocks. Shutdown has no time for it.
 func (s *Store) pacer() func() {
-	resumed := time.Now()
+	var pacer pace.Pacer
 	return func() {
 		if !s.closing.Load() {
-			time.Sleep(min(time.Since(resumed), maxPause))
-			resumed = time.Now()
+			pacer.Pause()
 		}
 	}
 }
