@@ -12,6 +12,7 @@ import (
 
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
 // groupOrders put first what most needs attention.
@@ -125,6 +126,9 @@ func writeTotals(w io.Writer, usage api.Usage) {
 		fmt.Fprintf(w, "etcd database:  %s%s%s\n", size(db.Bytes),
 			ifSet(db.QuotaBytes, func(n int64) string { return " of a " + size(n) + " quota" }),
 			ifSet(db.InUseBytes, func(n int64) string { return ", " + size(n) + " in use" }))
+		for _, alarm := range db.Alarms {
+			fmt.Fprintf(w, "etcd has raised its %s alarm, and refuses every put until the cause is gone and \"etcdctl alarm disarm\" is run.\n", keyspace.Escape([]byte(alarm)))
+		}
 	}
 	if usage.Stale {
 		fmt.Fprintln(w, "The ledger is stale: etcd may be ahead of these figures.")

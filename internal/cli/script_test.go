@@ -2,6 +2,7 @@ package cli
 
 import (
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/rogpeppe/go-internal/testscript"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"go.etcd.io/etcd/server/v3/embed"
 
 	"github.com/quotaproxy/quotaproxy/config"
@@ -35,7 +37,7 @@ func TestScripts(t *testing.T) {
 	for name, method := range map[string]func(*world, *testscript.TestScript, bool, []string){
 		"etcd": (*world).startEtcd, "proxy": (*world).startProxy, "put": (*world).put, "del": (*world).del,
 		"snapshot": (*world).snapshot, "await": (*world).await, "auth": (*world).auth, "certificates": (*world).certificates,
-		"addresses": (*world).addresses, "rewrite": (*world).rewrite,
+		"addresses": (*world).addresses, "rewrite": (*world).rewrite, "overfill": (*world).overfill,
 	} {
 		commands[name] = func(ts *testscript.TestScript, negated bool, args []string) {
 			method(ts.Value(world{}).(*world), ts, negated, args)
@@ -124,6 +126,17 @@ func (w *world) rewrite(ts *testscript.TestScript, _ bool, args []string) {
 			ts.Fatalf("%v", err)
 		}
 	}
+}
+
+// overfill: writes straight to etcd until it raises its NOSPACE alarm.
+func (w *world) overfill(_ *testscript.TestScript, _ bool, _ []string) {
+	value := strings.Repeat("x", 256<<10)
+	etcdtest.Eventually(w.t, "etcd to fill", func() error {
+		if _, err := w.etcd.Client.Put(w.t.Context(), "/filler", value); !errors.Is(err, rpctypes.ErrNoSpace) {
+			return errors.Join(errors.New("no alarm"), err)
+		}
+		return nil
+	})
 }
 
 // del KEY

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
@@ -159,6 +160,10 @@ func TestPage(t *testing.T) {
 		t.Error("the page is wider than a phone")
 	}
 	b.expectClean(proxy.AdminURL)
+
+	raise := &pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, Alarm: pb.AlarmType_NOSPACE, MemberID: 1}
+	must(pb.NewMaintenanceClient(etcd.Client.ActiveConnection()).Alarm(t.Context(), raise))
+	b.expectMatch("#notice", "^etcd has raised its NOSPACE alarm")
 
 	// Old figures stay, and say that they are old.
 	etcd.Stop()

@@ -2,6 +2,8 @@ package api
 
 import (
 	"context"
+	"slices"
+	"strings"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
@@ -13,7 +15,7 @@ func ReadDatabase(ctx context.Context, conn grpc.ClientConnInterface) (*Database
 	if err != nil {
 		return nil, err
 	}
-	db := &Database{Bytes: status.DbSize}
+	db := &Database{Bytes: status.DbSize, Alarms: alarmsIn(status.Errors)}
 	if status.DbSizeInUse > 0 {
 		db.InUseBytes = new(status.DbSizeInUse)
 	}
@@ -21,4 +23,16 @@ func ReadDatabase(ctx context.Context, conn grpc.ClientConnInterface) (*Database
 		db.QuotaBytes = new(status.DbSizeQuota)
 	}
 	return db, nil
+}
+
+// alarmsIn picks the alarms out of a Status reply's errors, where each member's
+// reads like "memberID:1 alarm:NOSPACE". The Alarm call would cost a raft proposal.
+func alarmsIn(statusErrors []string) (alarms []string) {
+	for _, text := range statusErrors {
+		if _, name, found := strings.Cut(text, "alarm:"); found {
+			alarms = append(alarms, strings.TrimSpace(name))
+		}
+	}
+	slices.Sort(alarms)
+	return slices.Compact(alarms)
 }

@@ -35,6 +35,8 @@ type Database struct {
 	Bytes      int64  `json:"bytes"`
 	InUseBytes *int64 `json:"in_use_bytes"`
 	QuotaBytes *int64 `json:"quota_bytes"` // etcd reports it from 3.6
+	// Alarms are those raised on any member, such as NOSPACE. Each stops puts.
+	Alarms []string `json:"alarms,omitempty"`
 }
 
 // Group is one group's usage and limits. A nil limit is no limit.

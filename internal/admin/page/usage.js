@@ -138,7 +138,10 @@ async function refresh() {
     sortGroups();
     showTotals(usage);
     showGroups();
-    notify(usage.stale && "The ledger is stale: etcd may be ahead of these figures.",
+    const alarms = (usage.database?.alarms ?? []).map((alarm) =>
+      `etcd has raised its ${alarm} alarm, and refuses every put until the cause is gone and etcdctl alarm disarm is run.`);
+    notify(...alarms,
+      usage.stale && "The ledger is stale: etcd may be ahead of these figures.",
       usage.all_warn && "Every group is in warn mode until someone runs quotaproxy quota mode configured.");
   } catch (error) {
     notify(`Cannot read usage: ${error.message}.`, groups.length > 0 && "The figures below are old.");
