@@ -62,6 +62,10 @@ func (m *member) dial(ctx context.Context) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := socket.GiveUpAfter(conn, pingTimeout); err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
 	return socket.Tune(conn), nil
 }
 
