@@ -148,7 +148,7 @@ func (r *Rules) add(c *compiled) error {
 func (r *Rules) addPrefixes(c *compiled, except []pattern) error {
 	field, texts := "prefixes", c.Prefixes
 	if c.Kubernetes != nil {
-		field, texts = "kubernetes.prefix", c.Kubernetes.roots()
+		field, texts = "kubernetes.prefix", c.Kubernetes.Roots()
 	}
 	var first pattern
 	for i, text := range texts {

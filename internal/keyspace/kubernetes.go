@@ -27,8 +27,8 @@ func SystemNamespace(name []byte) bool {
 	return false
 }
 
-// roots returns the prefixes with the slash that kube-apiserver puts after them.
-func (k *Kubernetes) roots() []string {
+// Roots returns the prefixes with the slash that kube-apiserver puts after them.
+func (k *Kubernetes) Roots() []string {
 	if len(k.Prefixes) == 0 {
 		return []string{"/registry/"}
 	}

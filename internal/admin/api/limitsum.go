@@ -98,14 +98,14 @@ func encloses(outer, inner *keyspace.Rule) bool {
 		if k.Per == keyspace.PerNamespace || len(k.Resources)+len(k.ExceptResources) > 0 || inner.Kubernetes == nil {
 			return false
 		}
-		patterns = roots(k)
+		patterns = k.Roots()
 	}
 	covered := func(prefix string) bool {
 		return slices.ContainsFunc(patterns, func(pattern string) bool { return covers(pattern, prefix) })
 	}
 	prefixes := inner.Prefixes
 	if inner.Kubernetes != nil {
-		prefixes = roots(inner.Kubernetes)
+		prefixes = inner.Kubernetes.Roots()
 	}
 	for _, prefix := range prefixes {
 		if !covered(prefix) {
@@ -121,17 +121,6 @@ func encloses(outer, inner *keyspace.Rule) bool {
 		}
 	}
 	return true
-}
-
-func roots(k *keyspace.Kubernetes) []string {
-	if len(k.Prefixes) == 0 {
-		return []string{"/registry/"}
-	}
-	roots := make([]string, len(k.Prefixes))
-	for i, prefix := range k.Prefixes {
-		roots[i] = strings.TrimSuffix("/"+strings.Trim(prefix, "/"), "/") + "/"
-	}
-	return roots
 }
 
 // covers reports whether every key that matches prefix matches pattern.
