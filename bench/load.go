@@ -92,7 +92,7 @@ func (l *lab) drive(p *path, clients int, send request) (slice, error) {
 func (l *lab) driveUntil(until context.Context, p *path, clients int, send request) (slice, error) {
 	latencies := make([][]time.Duration, clients)
 	group, ctx := errgroup.WithContext(l.ctx)
-	began, proxyCPU, etcdCPU := time.Now(), p.proxy.cpu(), p.etcd.cpu()
+	began, etcdCPU := time.Now(), p.etcd.cpu()
 	for id := range clients {
 		c := l.newClient(p, id, clients)
 		group.Go(func() error {
@@ -107,7 +107,9 @@ func (l *lab) driveUntil(until context.Context, p *path, clients int, send reque
 		})
 	}
 	err := group.Wait()
-	s := slice{took: time.Since(began), proxyCPU: p.proxy.cpu() - proxyCPU, etcdCPU: p.etcd.cpu() - etcdCPU}
+	// What a proxy does between its slices, such as saving a checkpoint, counts too.
+	cpu := p.proxy.cpu()
+	s := slice{took: time.Since(began), proxyCPU: cpu - time.Duration(p.cpuCounted.Swap(int64(cpu))), etcdCPU: p.etcd.cpu() - etcdCPU}
 	s.latencies = slices.Concat(latencies...)
 	slices.Sort(s.latencies)
 	s.count = len(s.latencies)
@@ -115,12 +117,11 @@ func (l *lab) driveUntil(until context.Context, p *path, clients int, send reque
 }
 
 // alternate measures each of n contenders once a round, after a round of warming
-// up. The order rotates, so that none always follows the same other.
+// up. The order is shuffled, so that none always follows the same other.
 func (l *lab) alternate(n int, measure func(i int) (slice, error)) ([]series, error) {
-	all := make([]series, n)
+	all, order := make([]series, n), rand.New(rand.NewPCG(1, 1))
 	for round := range l.rounds + 1 {
-		for turn := range n {
-			i := (round + turn) % n
+		for _, i := range order.Perm(n) {
 			s, err := measure(i)
 			if err != nil {
 				return nil, err

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
@@ -25,7 +26,7 @@ const (
 	direct     route = "direct"
 	gateway    route = "etcd gateway"
 	grpcProxy  route = "grpc-proxy"
-	tunedProxy route = "grpc-proxy, our GC"
+	tunedProxy route = "grpc-proxy, GOGC=800"
 	quotaproxy route = "quotaproxy"
 )
 
@@ -42,6 +43,8 @@ type path struct {
 	conns []*grpc.ClientConn
 
 	address, admin, configFile string
+
+	cpuCounted atomic.Int64 // the proxy's nanoseconds, up to the end of its last slice
 }
 
 func (p *path) conn(client int) *grpc.ClientConn { return p.conns[client%len(p.conns)] }
@@ -81,7 +84,7 @@ func (l *lab) open(r route, e *etcd) (p *path, err error) {
 	case gateway:
 		args = []string{"gateway", "start"}
 	case tunedProxy:
-		env = []string{"GOGC=" + strconv.Itoa(gctune.MaxPercent)}
+		env = []string{"GOGC=" + strconv.Itoa(gctune.MaxPercent)} // what quotaproxy gives a small heap
 	}
 	if p.proxy, err = l.start(string(r), env, l.etcd, append(args, "--endpoints="+e.address, "--listen-addr="+p.address)...); err != nil {
 		return nil, err

@@ -16,6 +16,19 @@ func (all series) each(figure func(slice) float64) (s sample) {
 	return s
 }
 
+// totalCPUOver compares the proxies' CPU per request over all slices. It keeps
+// the rare work, such as collections and saves, that a median leaves out.
+func (all series) totalCPUOver(base series) string {
+	perRequest := func(all series) float64 {
+		var sum slice
+		for _, s := range all {
+			sum.proxyCPU, sum.count = sum.proxyCPU+s.proxyCPU, sum.count+s.count
+		}
+		return sum.proxyMicros()
+	}
+	return fmt.Sprintf("%.2f", perRequest(all)/perRequest(base))
+}
+
 // sample is one figure, by round.
 type sample []float64
 

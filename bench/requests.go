@@ -70,14 +70,14 @@ func (l *lab) compareRequests(name string, clients int, paths []*path, requests 
 
 func reportThroughput(title string, all []series) {
 	peer := all[slices.Index(routes, grpcProxy)]
-	table(title, "Path", "Requests/s", "× grpc-proxy", "Proxy CPU, µs", "× grpc-proxy", "etcd CPU, µs", "p50, µs", "p99, µs")
+	table(title, "Path", "Requests/s", "× grpc-proxy", "Proxy CPU, µs", "× grpc-proxy", "× in total", "etcd CPU, µs", "p50, µs", "p99, µs")
 	for i, s := range all {
 		rate, cpu := s.each(slice.perSecond), s.each(slice.proxyMicros)
-		cpuCells := []string{cpu.median(0), cpu.over(peer.each(slice.proxyMicros)).spread(2)}
+		cpuCells := []string{cpu.median(0), cpu.over(peer.each(slice.proxyMicros)).spread(2), s.totalCPUOver(peer)}
 		if routes[i] == direct {
-			cpuCells = []string{"–", "–"}
+			cpuCells = []string{"–", "–", "–"}
 		}
-		row(string(routes[i]), rate.median(0), rate.over(peer.each(slice.perSecond)).spread(2), cpuCells[0], cpuCells[1],
+		row(string(routes[i]), rate.median(0), rate.over(peer.each(slice.perSecond)).spread(2), cpuCells[0], cpuCells[1], cpuCells[2],
 			s.each(slice.etcdMicros).median(0), s.each(slice.p50).median(0), s.each(slice.p99).median(0))
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -23,6 +24,7 @@ const (
 // ledger is an etcd full of objects, and the rules for them.
 type ledger struct {
 	keys, groups, rules int
+	against             int // the ledger to compare with, by position
 
 	etcd    *etcd
 	objects *objects
@@ -44,12 +46,12 @@ func (l *lab) fill(g *ledger) (err error) {
 }
 
 func benchScale(l *lab) error {
-	// The first is the base, from which each other differs in one way.
+	// Each is larger in one way than the one it is compared with.
 	ledgers := []*ledger{
-		{keys: l.keys / 10, groups: manyGroups, rules: baseRules},
-		{keys: l.keys, groups: manyGroups, rules: baseRules},
 		{keys: l.keys / 10, groups: 10, rules: baseRules},
-		{keys: l.keys / 10, groups: manyGroups, rules: manyRules},
+		{keys: l.keys / 10, groups: manyGroups, rules: baseRules},
+		{keys: l.keys, groups: manyGroups, rules: baseRules, against: 1},
+		{keys: l.keys / 10, groups: manyGroups, rules: manyRules, against: 1},
 	}
 	table("Start", "Ledger", "Streaming read, s", "First start, s", "× read", "Restart, s", "× first start")
 	for _, g := range ledgers {
@@ -72,7 +74,7 @@ func benchScale(l *lab) error {
 		g.idleMiB = g.path.proxy.peakMiB()
 	}
 	// A slice spans a save of the checkpoint, whose cost depends on the ledger.
-	l.slice, l.rounds = checkpointEvery, l.fewRounds()
+	l.slice, l.rounds = checkpointEvery, 2*l.fewRounds()
 	measure := func(i int) (slice, error) {
 		return l.drive(ledgers[i].path, manyClients, updates(ledgers[i].objects, smallValue))
 	}
@@ -80,10 +82,11 @@ func benchScale(l *lab) error {
 	if err != nil {
 		return err
 	}
-	table("Txn of 256 B on random keys, 64 clients", "Ledger", "Requests/s", "Proxy CPU, µs", "× first row", "etcd CPU, µs", "Peak RSS when ready, MiB", "After the load")
+	table("Txn of 256 B on random keys, 64 clients", "Ledger", "Requests/s", "Proxy CPU, µs", "Against row", "Ratio", "In total", "etcd CPU, µs", "Peak RSS when ready, MiB", "After the load")
 	for i, g := range ledgers {
 		cpu := all[i].each(slice.proxyMicros)
-		row(g.String(), all[i].each(slice.perSecond).median(0), cpu.median(1), cpu.over(all[0].each(slice.proxyMicros)).spread(2),
+		row(g.String(), all[i].each(slice.perSecond).median(0), cpu.median(1), strconv.Itoa(g.against+1),
+			cpu.over(all[g.against].each(slice.proxyMicros)).spread(2), all[i].totalCPUOver(all[g.against]),
 			all[i].each(slice.etcdMicros).median(0), fmt.Sprintf("%.0f", g.idleMiB), fmt.Sprintf("%.0f", g.path.proxy.peakMiB()))
 	}
 	for i, g := range ledgers {

@@ -77,7 +77,7 @@ func benchStalls(l *lab) error {
 		return err
 	}
 	audits := 0
-	return l.timeWrites(chore{"audit", p, func() error {
+	return l.timeWrites(chore{"audit, and the wait for it", p, func() error {
 		audits++
 		return l.await(p.proxy, func() error { return contains(p.proxy.log(), "audit found the ledger exact", audits) })
 	}}, starts, straight, g.objects)

@@ -45,11 +45,11 @@ func (l *lab) compareWatchers(title string, keys int) error {
 	if err != nil {
 		return err
 	}
-	peer := all[slices.Index(proxies, grpcProxy)].each(slice.proxyMicros)
-	table(title, "Path", "Events/s", "Proxy CPU, µs", "× grpc-proxy", "etcd CPU, µs")
+	peer := all[slices.Index(proxies, grpcProxy)]
+	table(title, "Path", "Events/s", "Proxy CPU, µs", "× grpc-proxy", "× in total", "etcd CPU, µs")
 	for i, s := range all {
 		cpu := s.each(slice.proxyMicros)
-		row(string(proxies[i]), s.each(slice.perSecond).median(0), cpu.median(1), cpu.over(peer).spread(2), s.each(slice.etcdMicros).median(1))
+		row(string(proxies[i]), s.each(slice.perSecond).median(0), cpu.median(1), cpu.over(peer.each(slice.proxyMicros)).spread(2), s.totalCPUOver(peer), s.each(slice.etcdMicros).median(1))
 	}
 	ours := slices.Index(proxies, quotaproxy)
 	return l.profile(paths[ours], title, func() error {
