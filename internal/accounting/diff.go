@@ -21,6 +21,10 @@ func Diff(from, to *Index) iter.Seq[Change] {
 			case old.runs[0].block == now.runs[0].block && old.at == now.at:
 				old, now = cursor{runs: old.runs[1:]}, cursor{runs: now.runs[1:]}
 				continue
+			case old.sameSlot(&now):
+				old.next()
+				now.next()
+				continue
 			default:
 				order = bytes.Compare(old.key(), now.key())
 			}
@@ -52,6 +56,13 @@ type cursor struct {
 func (c *cursor) done() bool   { return len(c.runs) == 0 }
 func (c *cursor) key() []byte  { return c.runs[0].block.key(c.at) }
 func (c *cursor) entry() Entry { return c.runs[0].block.slots[c.at].entry() }
+
+// sameSlot reports, without reading the keys, that two copies of a block still
+// agree here. They share their text until one gains a key.
+func (c *cursor) sameSlot(other *cursor) bool {
+	a, b := c.runs[0].block, other.runs[0].block
+	return a.slots[c.at] == b.slots[other.at] && len(a.text) > 0 && len(b.text) > 0 && &a.text[0] == &b.text[0]
+}
 
 func (c *cursor) next() {
 	if c.at++; c.at == len(c.runs[0].block.slots) {

@@ -19,7 +19,7 @@ const (
 	// MaxPercent is the GOGC of a small heap.
 	MaxPercent = 800
 	// minPercent keeps the cost of collecting in proportion on a very large heap.
-	minPercent = 25
+	minPercent = 50
 )
 
 // Start paces the collector for the rest of the process, unless GOGC is set.

@@ -33,6 +33,11 @@ type generation struct {
 
 	// Weights are about the bytes that records take, before prefixes are shared.
 	liveWeight, logWeight int64
+	// weighed is weigh's last answer: a save needs it twice, and it costs a Diff.
+	weighed struct {
+		index     *accounting.Index
+		live, log int64
+	}
 
 	broken bool // badger or its log has failed, and is not to be trusted again
 }
@@ -60,6 +65,9 @@ func weight(key []byte) int64 { return int64(len(key)) + 12 }
 
 // weigh returns the weights that saving state would lead to.
 func (g *generation) weigh(state accounting.State) (live, log int64) {
+	if w := g.weighed; w.index == state.Index {
+		return w.live, w.log
+	}
 	live, log = g.liveWeight, g.logWeight
 	for change := range accounting.Diff(g.saved.Index, state.Index) {
 		log += weight(change.Key)
@@ -75,7 +83,9 @@ func (g *generation) weigh(state accounting.State) (live, log int64) {
 	if !sameGroups(state, g.saved) {
 		log += groupsWeight(state)
 	}
-	return live, log + 2*entryBytes
+	log += 2 * entryBytes
+	g.weighed.index, g.weighed.live, g.weighed.log = state.Index, live, log
+	return live, log
 }
 
 func groupsWeight(state accounting.State) int64 {
@@ -103,6 +113,7 @@ func (g *generation) suits(state accounting.State) bool {
 // it was, and the next save overwrites the blocks past it. It calls pause
 // between blocks.
 func (g *generation) save(state accounting.State, clusterID uint64, pause func()) error {
+	defer func() { g.weighed.index = nil }()
 	next := g.head
 	next.Version, next.Revision, next.ClusterID = formatVersion, state.Revision, clusterID
 	var e encoder
