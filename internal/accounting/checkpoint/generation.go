@@ -31,16 +31,14 @@ type generation struct {
 	head  head             // zero until the first save has ended
 	saved accounting.State // what the log up to head adds up to
 
-	// Weights are about the bytes that records take, before prefixes are shared.
-	liveWeight, logWeight int64
-	// weighed is weigh's last answer: a save needs it twice, and it costs a Diff.
-	weighed struct {
-		index     *accounting.Index
-		live, log int64
-	}
+	weights weights // of saved
 
 	broken bool // badger or its log has failed, and is not to be trusted again
 }
+
+// weights are about the bytes that records take, before prefixes are shared:
+// those of a fresh log, and those of the log as it is.
+type weights struct{ live, log int64 }
 
 func createGeneration(dir *directory, path string, log *zap.Logger) (*generation, error) {
 	if err := os.Mkdir(path, 0o700); err != nil {
@@ -64,11 +62,8 @@ func createGeneration(dir *directory, path string, log *zap.Logger) (*generation
 func weight(key []byte) int64 { return int64(len(key)) + 12 }
 
 // weigh returns the weights that saving state would lead to.
-func (g *generation) weigh(state accounting.State) (live, log int64) {
-	if w := g.weighed; w.index == state.Index {
-		return w.live, w.log
-	}
-	live, log = g.liveWeight, g.logWeight
+func (g *generation) weigh(state accounting.State) weights {
+	live, log := g.weights.live, g.weights.log
 	for change := range accounting.Diff(g.saved.Index, state.Index) {
 		log += weight(change.Key)
 		if change.Deleted {
@@ -83,9 +78,7 @@ func (g *generation) weigh(state accounting.State) (live, log int64) {
 	if !sameGroups(state, g.saved) {
 		log += groupsWeight(state)
 	}
-	log += 2 * entryBytes
-	g.weighed.index, g.weighed.live, g.weighed.log = state.Index, live, log
-	return live, log
+	return weights{live, log + 2*entryBytes}
 }
 
 func groupsWeight(state accounting.State) int64 {
@@ -96,24 +89,19 @@ func sameGroups(a, b accounting.State) bool {
 	return maps.Equal(a.Floors, b.Floors) && maps.Equal(a.Quotas, b.Quotas)
 }
 
-// suits reports whether state should be appended here rather than start a
-// new generation.
-func (g *generation) suits(state accounting.State) bool {
+// suits reports whether a save that leads to w should be appended here rather
+// than start a new generation.
+func (g *generation) suits(w weights) bool {
 	if _, err := os.Stat(filepath.Join(g.path, badger.ManifestFilename)); err != nil || g.broken {
 		return false
 	}
-	if g.head.Version == 0 {
-		return true
-	}
-	live, log := g.weigh(state)
-	return log <= live+live/4+slackBytes
+	return g.head.Version == 0 || w.log <= w.live+w.live/4+slackBytes
 }
 
 // save appends what changed, then moves the head. If it fails, the head is as
 // it was, and the next save overwrites the blocks past it. It calls pause
 // between blocks.
-func (g *generation) save(state accounting.State, clusterID uint64, pause func()) error {
-	defer func() { g.weighed.index = nil }()
+func (g *generation) save(state accounting.State, w weights, clusterID uint64, pause func()) error {
 	next := g.head
 	next.Version, next.Revision, next.ClusterID = formatVersion, state.Revision, clusterID
 	var e encoder
@@ -149,7 +137,7 @@ func (g *generation) save(state accounting.State, clusterID uint64, pause func()
 		if err := g.put(headKey, next.encode()); err != nil {
 			return err
 		}
-		g.liveWeight, g.logWeight = g.weigh(state)
+		g.weights = w
 	}
 	state.Floors, state.Quotas = maps.Clone(state.Floors), maps.Clone(state.Quotas)
 	g.head, g.saved = next, state

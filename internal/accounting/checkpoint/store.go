@@ -139,12 +139,17 @@ func (s *Store) write(state accounting.State, clusterID uint64) error {
 	if err := s.dir.hold(); err != nil {
 		return err
 	}
-	if s.current == nil || !s.current.suits(state) {
+	var w weights
+	if s.current != nil {
+		w = s.current.weigh(state)
+	}
+	if s.current == nil || !s.current.suits(w) {
 		if err := s.nextGeneration(); err != nil {
 			return err
 		}
+		w = s.current.weigh(state)
 	}
-	if err := s.current.save(state, clusterID, s.pacer()); err != nil {
+	if err := s.current.save(state, w, clusterID, s.pacer()); err != nil {
 		return err
 	}
 	if s.untidy {

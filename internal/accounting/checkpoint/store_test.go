@@ -174,8 +174,8 @@ func TestDiskUseFollowsLiveKeys(t *testing.T) {
 		state := story.next(2000)
 		must(t, s.Save(state, clusterID))
 		written += 1400 * 40
-		if s.current.logWeight > 2*slackBytes {
-			t.Fatalf("the log weighs %d for %d keys", s.current.logWeight, state.Index.Len())
+		if s.current.weights.log > 2*slackBytes {
+			t.Fatalf("the log weighs %d for %d keys", s.current.weights.log, state.Index.Len())
 		}
 	}
 	must(t, s.Close())
