@@ -5,7 +5,10 @@
 // make requests wait that long. Yielding does not help: the work must sleep.
 package pace
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 const (
 	work = 3 * time.Millisecond
@@ -36,5 +39,13 @@ func (p *Pacer) Pause() {
 func (p *Pacer) Step() {
 	if p.steps++; p.steps%stepsPerLook == 0 {
 		p.Pause()
+	}
+}
+
+// Sleep waits for d, or until ctx ends.
+func Sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
 	}
 }

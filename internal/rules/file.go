@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/quotaproxy/quotaproxy/config"
+	"github.com/quotaproxy/quotaproxy/internal/pace"
 )
 
 const (
@@ -75,7 +76,7 @@ func (f *file) load(ctx context.Context) (*config.Config, error) {
 			wait = f.settleShorter
 		}
 		for time.Since(since) < wait && ctx.Err() == nil && f.read() == seen {
-			sleep(ctx, 50*time.Millisecond)
+			pace.Sleep(ctx, 50*time.Millisecond)
 		}
 		if ctx.Err() != nil {
 			return nil, ctx.Err()

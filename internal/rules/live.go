@@ -19,6 +19,7 @@ import (
 
 	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+	"github.com/quotaproxy/quotaproxy/internal/pace"
 )
 
 const (
@@ -128,7 +129,7 @@ func (l *Live) Load(ctx context.Context) error {
 			err = l.options.Advise(err)
 		}
 		complain.Do(func() { l.log.Warn("waiting for etcd to give the stored rules", zap.Error(err)) })
-		sleep(ctx, retryPause)
+		pace.Sleep(ctx, retryPause)
 	}
 }
 
@@ -231,11 +232,4 @@ func (l *Live) apply(source string) {
 	l.inForce.Store(&next)
 	logChanges(l.log.With(zap.String("source", source)), old, next)
 	logIdleOverrides(l.log, policy)
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+	"github.com/quotaproxy/quotaproxy/internal/pace"
 )
 
 const (
@@ -116,14 +117,7 @@ func (f *Follower) audit(s *session) error {
 func halfSpeed(ctx context.Context) func(int64) {
 	resumed := time.Now()
 	return func(int64) {
-		sleep(ctx, min(time.Since(resumed), time.Second))
+		pace.Sleep(ctx, min(time.Since(resumed), time.Second))
 		resumed = time.Now()
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
 	}
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+	"github.com/quotaproxy/quotaproxy/internal/pace"
 )
 
 const (
@@ -142,7 +143,7 @@ func (f *Follower) Run(ctx context.Context) {
 		if time.Since(began) > 2*maxBackoff {
 			backoff = minBackoff
 		}
-		sleep(ctx, backoff/2+rand.N(backoff/2))
+		pace.Sleep(ctx, backoff/2+rand.N(backoff/2))
 	}
 }
 
