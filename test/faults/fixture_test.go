@@ -81,11 +81,6 @@ func (f *fixture) check(err error) {
 	}
 }
 
-// put makes key exactly size bytes.
-func put(key string, size int, options ...clientv3.OpOption) clientv3.Op {
-	return clientv3.OpPut(key, strings.Repeat("x", size-len(key)), options...)
-}
-
 func (f *fixture) do(client *clientv3.Client, ops ...clientv3.Op) {
 	f.Helper()
 	for _, op := range ops {
@@ -98,7 +93,7 @@ func (f *fixture) do(client *clientv3.Client, ops ...clientv3.Op) {
 func (f *fixture) fill(name string, keys, size int) {
 	f.Helper()
 	for i := range keys {
-		f.do(f.direct, put(fmt.Sprintf("/t/%d/%s-%d", i%5, name, i), size))
+		f.do(f.direct, etcdtest.Put(fmt.Sprintf("/t/%d/%s-%d", i%5, name, i), size))
 	}
 }
 
@@ -113,11 +108,6 @@ func (f *fixture) compact() {
 	f.Helper()
 	_, err := f.direct.Compact(f.ctx, f.head(), clientv3.WithCompactPhysical())
 	f.check(err)
-}
-
-func isRefusal(err error) bool {
-	s := status.Convert(err)
-	return s.Code() == codes.ResourceExhausted && strings.HasPrefix(s.Message(), "quotaproxy: quota exceeded")
 }
 
 // settled sends op until the answer is final: Unavailable is the proxy's word
@@ -135,7 +125,7 @@ func (r *replica) settled(op clientv3.Op) (err error) {
 
 func (r *replica) wantRefused(op clientv3.Op) {
 	r.f.Helper()
-	if err := r.settled(op); !isRefusal(err) {
+	if err := r.settled(op); !etcdtest.IsRefusal(err) {
 		r.f.Fatalf("got %v, want a refusal", err)
 	}
 }
@@ -172,8 +162,8 @@ func (r *replica) wantExact() {
 // wantEnforced fills a new tenant to the byte.
 func (r *replica) wantEnforced() {
 	r.f.Helper()
-	r.f.check(r.settled(put("/t/probe/k", limit)))
-	r.wantRefused(put("/t/probe/k", limit+1))
+	r.f.check(r.settled(etcdtest.Put("/t/probe/k", limit)))
+	r.wantRefused(etcdtest.Put("/t/probe/k", limit+1))
 	r.f.check(r.settled(clientv3.OpDelete("/t/probe/k")))
 }
 

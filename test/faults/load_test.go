@@ -48,7 +48,7 @@ func (f *fixture) startLoad(writers int, clients ...*clientv3.Client) *load {
 				switch _, err := clients[id%len(clients)].Do(ctx, op); {
 				case err == nil:
 					l.passed.Add(1)
-				case isRefusal(err) && !op.IsDelete():
+				case etcdtest.IsRefusal(err) && !op.IsDelete():
 					l.refused.Add(1)
 				case status.Code(err) == codes.Unavailable:
 					time.Sleep(backoff)
@@ -71,12 +71,12 @@ func randomWrite(random *rand.Rand) clientv3.Op {
 	case 0, 1:
 		return clientv3.OpDelete(key)
 	case 2:
-		return clientv3.OpTxn(nil, []clientv3.Op{clientv3.OpDelete(key), put(other, size)}, nil)
+		return clientv3.OpTxn(nil, []clientv3.Op{clientv3.OpDelete(key), etcdtest.Put(other, size)}, nil)
 	case 3:
 		absent := clientv3.Compare(clientv3.ModRevision(key), "=", 0)
-		return clientv3.OpTxn([]clientv3.Cmp{absent}, []clientv3.Op{put(key, size)}, []clientv3.Op{clientv3.OpGet(key)})
+		return clientv3.OpTxn([]clientv3.Cmp{absent}, []clientv3.Op{etcdtest.Put(key, size)}, []clientv3.Op{clientv3.OpGet(key)})
 	}
-	return put(key, size)
+	return etcdtest.Put(key, size)
 }
 
 // press waits until n more writes have passed, and a quarter as many been refused.

@@ -7,6 +7,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
 	"github.com/quotaproxy/quotaproxy/test/harness"
 )
 
@@ -37,7 +38,7 @@ func TestThreeReplicasStayWithinTheBound(t *testing.T) {
 	late := replicas[0]
 	late.wantExact()
 	late.link.HoldWatch()
-	f.check(replicas[1].settled(put(busyPrefix+"ballast", limit)))
+	f.check(replicas[1].settled(etcdtest.Put(busyPrefix+"ballast", limit)))
 	l = f.startLoad(64, clients...)
 	late.awaitMetric(100, "stale_writes_total", "action", "rejected")
 	f.do(clients[1], clientv3.OpDelete(busyPrefix+"ballast"))

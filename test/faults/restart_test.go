@@ -10,6 +10,8 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
 )
 
 func TestKillUnderLoad(t *testing.T) {
@@ -35,13 +37,13 @@ func TestKillUnderLoad(t *testing.T) {
 func TestRestartNeedsNoScan(t *testing.T) {
 	f := start(t)
 	f.fill("old", 50, 100)
-	f.do(f.direct, put("/ungrouped/a", 300), put("/ungrouped/b", 400))
+	f.do(f.direct, etcdtest.Put("/ungrouped/a", 300), etcdtest.Put("/ungrouped/b", 400))
 	r := f.startProxy(tenants)
 	r.wantScans("start")
 	r.stop()
 
 	f.fill("old", 20, 250)
-	f.do(f.direct, clientv3.OpDelete("/t/3/", clientv3.WithPrefix()), put("/t/new/k", 99))
+	f.do(f.direct, clientv3.OpDelete("/t/3/", clientv3.WithPrefix()), etcdtest.Put("/t/new/k", 99))
 	r.RewriteConfig(r.config(fmt.Sprintf(`
 when_stale: reject
 quotas:
@@ -52,7 +54,7 @@ quotas:
 	if g := r.Usage().Group("added"); g.Bytes != 700 || g.Keys != 2 {
 		t.Errorf("the new rule's group is %+v", g)
 	}
-	r.wantRefused(put("/ungrouped/c", 20))
+	r.wantRefused(etcdtest.Put("/ungrouped/c", 20))
 	r.wantScans()
 }
 
@@ -81,7 +83,7 @@ func TestStartWhileEtcdIsDown(t *testing.T) {
 	if _, err := r.Get("/livez"); err != nil {
 		t.Error(err)
 	}
-	if _, err := r.client.Do(f.ctx, put("/t/a/k", 100)); status.Code(err) != codes.Unavailable {
+	if _, err := r.client.Do(f.ctx, etcdtest.Put("/t/a/k", 100)); status.Code(err) != codes.Unavailable {
 		t.Errorf("a write got %v, want Unavailable", err)
 	}
 	r.stop() // waiting for etcd must not hold up the exit
@@ -104,18 +106,18 @@ func TestRestartsGrantNoNewReserve(t *testing.T) {
 	)
 	f := start(t)
 	size := 100
-	f.do(f.direct, put("/registry/secrets/full/bulk", bulk), put(object, size))
+	f.do(f.direct, etcdtest.Put("/registry/secrets/full/bulk", bulk), etcdtest.Put(object, size))
 	r := f.startProxy(fmt.Sprintf(`
 when_stale: reject
 quotas: [{name: ns, kubernetes: {per: namespace}, mode: hard, max_bytes: %d, reserve: %d}]`, limit, reserve))
 	wantRoom := func(when string, want int) {
 		t.Helper()
 		before := size
-		err := r.settled(put(object, size+step))
-		for ; err == nil && size-before <= reserve; err = r.settled(put(object, size+step)) {
+		err := r.settled(etcdtest.Put(object, size+step))
+		for ; err == nil && size-before <= reserve; err = r.settled(etcdtest.Put(object, size+step)) {
 			size += step
 		}
-		if size-before != want || !isRefusal(err) {
+		if size-before != want || !etcdtest.IsRefusal(err) {
 			t.Fatalf("%s, updates grew the namespace by %d bytes, want %d; the last got %v", when, size-before, want, err)
 		}
 	}

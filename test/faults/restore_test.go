@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
 	"github.com/quotaproxy/quotaproxy/test/harness"
 )
 
@@ -110,7 +111,7 @@ func TestAuditFindsARestoreThatLooksAlike(t *testing.T) {
 	f.fill("old", 100, 100)
 	snapshot := f.snapshot()
 	write := func(size int) {
-		f.do(f.direct, put("/t/0/odd", size))
+		f.do(f.direct, etcdtest.Put("/t/0/odd", size))
 		f.fill("new", 40, 100)
 	}
 	write(200)
@@ -132,8 +133,8 @@ func TestAuditFindsARestoreThatLooksAlike(t *testing.T) {
 func TestVerify(t *testing.T) {
 	f := start(t)
 	other := harness.StartEtcd(t)
-	f.do(f.direct, put("/t/a/k", 100))
-	f.do(other.Client, put("/t/a/k", 101))
+	f.do(f.direct, etcdtest.Put("/t/a/k", 100))
+	f.do(other.Client, etcdtest.Put("/t/a/k", 101))
 	r := f.startProxy("audit_interval: 1s" + tenants)
 	verify := func(etcd *harness.Member) *harness.Command {
 		return harness.Quotaproxy(t, "verify", "--admin", r.AdminURL, "--endpoints", etcd.URL)

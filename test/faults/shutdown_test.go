@@ -19,12 +19,12 @@ import (
 // group is in warn mode, so it is admitted however slow the machine is.
 func (r *replica) stuckWrite() <-chan error {
 	r.f.Helper()
-	r.f.do(r.client, put("/t/a/first", 100))
+	r.f.do(r.client, etcdtest.Put("/t/a/first", 100))
 	r.wantExact()
 	r.link.Freeze()
 	done := make(chan error, 1)
 	go func() {
-		_, err := r.client.Do(r.f.ctx, put("/t/a/stuck", 100))
+		_, err := r.client.Do(r.f.ctx, etcdtest.Put("/t/a/stuck", 100))
 		done <- err
 	}()
 	r.awaitMetric(1, "reservations")

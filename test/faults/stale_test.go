@@ -9,6 +9,8 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
 )
 
 func TestPauseWhileEtcdCompacts(t *testing.T) {
@@ -18,10 +20,10 @@ func TestPauseWhileEtcdCompacts(t *testing.T) {
 	r.Freeze()
 	// More than etcd and the connection buffer, so that the watch falls behind.
 	for range 600 {
-		f.do(f.direct, put("/churn", 16<<10))
+		f.do(f.direct, etcdtest.Put("/churn", 16<<10))
 	}
 	f.fill("new", 20, 200)
-	f.do(f.direct, clientv3.OpDelete("/t/3/", clientv3.WithPrefix()), put("/churn", 10))
+	f.do(f.direct, clientv3.OpDelete("/t/3/", clientv3.WithPrefix()), etcdtest.Put("/churn", 10))
 	f.compact()
 	r.Thaw()
 	r.wantExact()
@@ -77,9 +79,9 @@ func TestWhenStale(t *testing.T) {
 	for _, policy := range []string{"allow", "reject"} {
 		t.Run(policy, func(t *testing.T) {
 			f := start(t)
-			f.do(f.direct, put("/t/full/k", limit))
+			f.do(f.direct, etcdtest.Put("/t/full/k", limit))
 			r := f.startProxy(tenantsWhenStale(policy))
-			r.wantRefused(put("/t/full/more", 100))
+			r.wantRefused(etcdtest.Put("/t/full/more", 100))
 			events := r.client.Watch(f.ctx, "/t/flow/", clientv3.WithPrefix(), clientv3.WithRev(f.head()))
 
 			r.link.HoldWatch()
@@ -87,7 +89,7 @@ func TestWhenStale(t *testing.T) {
 			r.awaitMetric(1, "ledger_stale")
 			r.wantFlowing(events)
 
-			_, err := r.client.Do(f.ctx, put("/t/full/more", 100))
+			_, err := r.client.Do(f.ctx, etcdtest.Put("/t/full/more", 100))
 			if policy == "allow" {
 				f.check(err)
 				r.WaitLog("letting writes to hard groups through unchecked")
@@ -109,7 +111,7 @@ func TestWhenStale(t *testing.T) {
 			if g := r.Usage().Group("t/full"); g.Bytes != want {
 				t.Errorf("the full group holds %d bytes, want %d", g.Bytes, want)
 			}
-			r.wantRefused(put("/t/full/yet-more", 100))
+			r.wantRefused(etcdtest.Put("/t/full/yet-more", 100))
 			r.wantEnforced()
 		})
 	}
@@ -122,12 +124,12 @@ func (r *replica) wantFlowing(events clientv3.WatchChan) {
 	f.Helper()
 	lease, err := r.client.Grant(f.ctx, 600)
 	f.check(err)
-	f.do(f.direct, put("/t/flow/plain", 500), put("/t/flow/leased", 500, clientv3.WithLease(lease.ID)))
+	f.do(f.direct, etcdtest.Put("/t/flow/plain", 500), etcdtest.Put("/t/flow/leased", 500, clientv3.WithLease(lease.ID)))
 	reply, err := r.client.Get(f.ctx, "/t/flow/", clientv3.WithPrefix())
 	if err != nil || reply.Count != 2 {
 		f.Fatalf("a read got %v, %v", reply, err)
 	}
-	f.do(r.client, put("/t/flow/plain", 400), clientv3.OpDelete("/t/flow/plain"), put("/ungrouped", 100))
+	f.do(r.client, etcdtest.Put("/t/flow/plain", 400), clientv3.OpDelete("/t/flow/plain"), etcdtest.Put("/ungrouped", 100))
 	_, err = r.client.KeepAliveOnce(f.ctx, lease.ID)
 	f.check(err)
 	_, err = r.client.Revoke(f.ctx, lease.ID)

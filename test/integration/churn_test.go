@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"go.etcd.io/etcd/server/v3/embed"
+
+	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
 )
 
 // Unchecked, the rewrites would put 100 MB of history into a database of 32 MiB.
@@ -14,13 +16,13 @@ when_stale: reject
 quotas: [{name: tenants, prefixes: ["/t/{tenant}/"], mode: hard, max_bytes: 1MiB, max_write_rate: 4MiB/min}]`)
 	passed := 0
 	for i := range 1000 {
-		if _, err := f.proxied.Do(f.ctx, put("/t/noisy/state", 100_000)); err == nil {
+		if _, err := f.proxied.Do(f.ctx, etcdtest.Put("/t/noisy/state", 100_000)); err == nil {
 			passed++
-		} else if !isRefusal(err) {
+		} else if !etcdtest.IsRefusal(err) {
 			t.Fatal(err)
 		}
 		if i%100 == 99 {
-			f.do(f.proxied, put(fmt.Sprint("/t/neighbour/", i), 1000))
+			f.do(f.proxied, etcdtest.Put(fmt.Sprint("/t/neighbour/", i), 1000))
 		}
 	}
 	if burst := 4 << 20 / 100_000; passed < burst {
@@ -30,7 +32,7 @@ quotas: [{name: tenants, prefixes: ["/t/{tenant}/"], mode: hard, max_bytes: 1MiB
 	if err != nil || len(alarms.Alarms) > 0 {
 		t.Fatalf("alarms = %v, %v", alarms, err)
 	}
-	f.do(f.proxied, put("/t/noisy/state", 99_999))
+	f.do(f.proxied, etcdtest.Put("/t/noisy/state", 99_999))
 	f.awaitFresh()
 	if hot := f.server.Enforcer().Hottest("", 1); len(hot) != 1 || string(hot[0].Key) != "/t/noisy/state" || hot[0].Writes != uint64(passed+1) {
 		t.Fatalf("hottest = %+v after %d writes", hot, passed+1)

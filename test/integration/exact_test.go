@@ -14,7 +14,7 @@ import (
 
 func TestUsageEqualsAScanWhoeverWrote(t *testing.T) {
 	f := startEtcd(t)
-	f.do(f.direct, put("/t/0/before", 700), put("/t/gone/before", 50), put("/elsewhere", 30))
+	f.do(f.direct, etcdtest.Put("/t/0/before", 700), etcdtest.Put("/t/gone/before", 50), etcdtest.Put("/elsewhere", 30))
 	f.startProxy(`
 quotas:
   - {name: tenants, prefixes: ["/t/{tenant}/"]}
@@ -23,7 +23,7 @@ quotas:
 	f.check(err)
 	lasting, err := f.direct.Grant(f.ctx, 600)
 	f.check(err)
-	f.do(f.proxied, put("/t/expired/key", 99, clientv3.WithLease(expiring.ID)), clientv3.OpDelete("/t/gone/before"))
+	f.do(f.proxied, etcdtest.Put("/t/expired/key", 99, clientv3.WithLease(expiring.ID)), clientv3.OpDelete("/t/gone/before"))
 
 	var writers sync.WaitGroup
 	for id, client := range []*clientv3.Client{f.direct, f.proxied, f.direct, f.proxied} {
@@ -33,9 +33,9 @@ quotas:
 				dir := fmt.Sprintf("/t/%d/%d", random.IntN(4), random.IntN(5))
 				key, size := fmt.Sprint(dir, "/\xff\x00", random.IntN(9)), 20+random.IntN(3000)
 				ops := []clientv3.Op{
-					put(key, size), put(key, size), put(key, size, clientv3.WithLease(lasting.ID)),
-					txn(put(key, size), put(key+"+", size)), clientv3.OpDelete(key),
-					txn(put(key, size), clientv3.OpDelete("/t/3/4", clientv3.WithFromKey())),
+					etcdtest.Put(key, size), etcdtest.Put(key, size), etcdtest.Put(key, size, clientv3.WithLease(lasting.ID)),
+					txn(etcdtest.Put(key, size), etcdtest.Put(key+"+", size)), clientv3.OpDelete(key),
+					txn(etcdtest.Put(key, size), clientv3.OpDelete("/t/3/4", clientv3.WithFromKey())),
 				}
 				if _, err := client.Do(f.ctx, ops[random.IntN(len(ops))]); err != nil {
 					t.Error(err)

@@ -4,13 +4,10 @@ package integration
 import (
 	"context"
 	"errors"
-	"strings"
 	"testing"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
@@ -69,11 +66,6 @@ func (f *fixture) group(name string) enforce.GroupReport {
 	return g
 }
 
-// put makes key exactly size bytes.
-func put(key string, size int, options ...clientv3.OpOption) clientv3.Op {
-	return clientv3.OpPut(key, strings.Repeat("x", size-len(key)), options...)
-}
-
 func (f *fixture) do(client *clientv3.Client, ops ...clientv3.Op) {
 	f.Helper()
 	for _, op := range ops {
@@ -84,14 +76,9 @@ func (f *fixture) do(client *clientv3.Client, ops ...clientv3.Op) {
 
 func txn(ops ...clientv3.Op) clientv3.Op { return clientv3.OpTxn(nil, ops, nil) }
 
-func isRefusal(err error) bool {
-	s := status.Convert(err)
-	return s.Code() == codes.ResourceExhausted && strings.HasPrefix(s.Message(), "quotaproxy: quota exceeded")
-}
-
 func (f *fixture) refused(op clientv3.Op) {
 	f.Helper()
-	if _, err := f.proxied.Do(f.ctx, op); !isRefusal(err) {
+	if _, err := f.proxied.Do(f.ctx, op); !etcdtest.IsRefusal(err) {
 		f.Fatalf("got %v, want a refusal", err)
 	}
 }

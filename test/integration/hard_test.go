@@ -43,7 +43,7 @@ func TestSixtyFourWritersNeverOvershoot(t *testing.T) {
 				switch {
 				case err == nil:
 					passed.Add(1)
-				case isRefusal(err) && !op.IsDelete():
+				case etcdtest.IsRefusal(err) && !op.IsDelete():
 					refused.Add(1)
 				case deadline == time.Millisecond:
 					timedOut.Add(1)
@@ -69,8 +69,8 @@ func TestSixtyFourWritersNeverOvershoot(t *testing.T) {
 	if peak.Bytes < limit*9/10 || refused.Load() == 0 || timedOut.Load() == 0 {
 		t.Fatal("the writers did not press on the limit")
 	}
-	f.do(f.proxied, clientv3.OpDelete("/a/", clientv3.WithPrefix()), put("/a/whole", limit))
-	f.refused(put("/a/whole", limit+1))
+	f.do(f.proxied, clientv3.OpDelete("/a/", clientv3.WithPrefix()), etcdtest.Put("/a/whole", limit))
+	f.refused(etcdtest.Put("/a/whole", limit+1))
 }
 
 // randomWrite creates, resizes, renames or deletes among keys that writers share.
@@ -84,15 +84,15 @@ func randomWrite(random *rand.Rand) clientv3.Op {
 	case 0:
 		return clientv3.OpDelete(key)
 	case 1, 2:
-		return txn(clientv3.OpDelete(key), put(other, size))
+		return txn(clientv3.OpDelete(key), etcdtest.Put(other, size))
 	case 3:
-		return clientv3.OpTxn(exists, []clientv3.Op{clientv3.OpDelete(key), put(other, size)}, []clientv3.Op{put(key, size)})
+		return clientv3.OpTxn(exists, []clientv3.Op{clientv3.OpDelete(key), etcdtest.Put(other, size)}, []clientv3.Op{etcdtest.Put(key, size)})
 	case 4:
-		return clientv3.OpTxn(absent, []clientv3.Op{put(key, size)}, []clientv3.Op{clientv3.OpGet(key)})
+		return clientv3.OpTxn(absent, []clientv3.Op{etcdtest.Put(key, size)}, []clientv3.Op{clientv3.OpGet(key)})
 	case 5:
-		return txn(clientv3.OpTxn(exists, []clientv3.Op{put(key, size)}, []clientv3.Op{put(other, size)}))
+		return txn(clientv3.OpTxn(exists, []clientv3.Op{etcdtest.Put(key, size)}, []clientv3.Op{etcdtest.Put(other, size)}))
 	}
-	return put(key, size)
+	return etcdtest.Put(key, size)
 }
 
 func TestDeleteThenPutNeedsNoPause(t *testing.T) {
@@ -101,14 +101,14 @@ func TestDeleteThenPutNeedsNoPause(t *testing.T) {
 		key := fmt.Sprint("/a/", i)
 		switch i % 3 {
 		case 0:
-			f.do(f.proxied, put(key, limit), clientv3.OpDelete(key))
+			f.do(f.proxied, etcdtest.Put(key, limit), clientv3.OpDelete(key))
 		case 1:
-			f.do(f.proxied, put(key, limit))
+			f.do(f.proxied, etcdtest.Put(key, limit))
 			f.do(f.direct, clientv3.OpDelete(key))
 		case 2:
 			lease, err := f.proxied.Grant(f.ctx, 600)
 			f.check(err)
-			f.do(f.proxied, put(key, limit, clientv3.WithLease(lease.ID)))
+			f.do(f.proxied, etcdtest.Put(key, limit, clientv3.WithLease(lease.ID)))
 			_, err = f.proxied.Revoke(f.ctx, lease.ID)
 			f.check(err)
 		}
@@ -120,20 +120,20 @@ func TestDeleteThenPutNeedsNoPause(t *testing.T) {
 
 func TestThereIsAlwaysAWayDown(t *testing.T) {
 	f := startEtcd(t)
-	f.do(f.direct, put("/a/1", 3*limit), put("/a/2", 3*limit))
+	f.do(f.direct, etcdtest.Put("/a/1", 3*limit), etcdtest.Put("/a/2", 3*limit))
 	f.startProxy(hardLimit)
 	f.do(f.proxied,
-		put("/a/1", 3*limit),
-		put("/a/1", 2*limit),
+		etcdtest.Put("/a/1", 3*limit),
+		etcdtest.Put("/a/1", 2*limit),
 		clientv3.OpPut("/a/1", "", clientv3.WithIgnoreValue()),
-		txn(clientv3.OpDelete("/a/1"), put("/a/3", 2*limit)),
+		txn(clientv3.OpDelete("/a/1"), etcdtest.Put("/a/3", 2*limit)),
 		clientv3.OpDelete("/a/2"))
 	before := history.Scan(t, f.direct, "/a/")
-	f.refused(put("/a/2", 3*limit))
-	f.refused(put("/a/3", 2*limit+1))
+	f.refused(etcdtest.Put("/a/2", 3*limit))
+	f.refused(etcdtest.Put("/a/3", 2*limit+1))
 
 	reply, err := f.proxied.Txn(f.ctx).If(clientv3.Compare(clientv3.ModRevision("/a/3"), "=", 1)).
-		Then(put("/a/3", 9*limit)).Else(clientv3.OpGet("/a/3")).Commit()
+		Then(etcdtest.Put("/a/3", 9*limit)).Else(clientv3.OpGet("/a/3")).Commit()
 	if err != nil || reply.Succeeded || len(reply.Responses[0].GetResponseRange().Kvs) != 1 {
 		t.Fatalf("a failed compare read as %v, %v", reply, err)
 	}
@@ -147,7 +147,7 @@ func TestThereIsAlwaysAWayDown(t *testing.T) {
 
 func TestWarnModeOnlyWatches(t *testing.T) {
 	f := startEtcd(t).startProxy(`quotas: [{name: a, prefixes: [/a/], max_bytes: 100}]`)
-	f.do(f.proxied, put("/a/1", 100), clientv3.OpDelete("/a/1"), put("/a/2", 100), put("/a/3", 500), put("/a/3", 400))
+	f.do(f.proxied, etcdtest.Put("/a/1", 100), clientv3.OpDelete("/a/1"), etcdtest.Put("/a/2", 100), etcdtest.Put("/a/3", 500), etcdtest.Put("/a/3", 400))
 	if g := f.group("a"); g.Warned != 1 || g.Rejected != 0 || g.Bytes != 500 {
 		t.Fatalf("group = %+v", g)
 	}

@@ -109,14 +109,14 @@ func (o operation) request() clientv3.Op {
 // settle notes the outcome, and returns an error that no fault explains.
 func (o *operation) settle(reply clientv3.OpResponse, err error) error {
 	var found *pb.RangeResponse
-	switch s := status.Convert(err); {
+	switch {
 	case err == nil && o.verb == read:
 		o.outcome, found = done, (*pb.RangeResponse)(reply.Get())
 	case err == nil && o.verb == swap && !reply.Txn().Succeeded:
 		o.outcome, found = missed, reply.Txn().Responses[0].GetResponseRange()
 	case err == nil:
 		o.outcome = done
-	case s.Code() == codes.ResourceExhausted && strings.HasPrefix(s.Message(), "quotaproxy: quota exceeded"):
+	case etcdtest.IsRefusal(err):
 		o.outcome = refused
 	case passing(err):
 		o.outcome = unknown
