@@ -24,8 +24,11 @@ linters:
       rules:
         keyspace:
           files: ["**/internal/keyspace/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/quotaproxy/quotaproxy/internal/protowalk
           deny:
-            - {pkg: github.com/quotaproxy/quotaproxy, desc: keyspace imports none of ours}
+            - {pkg: github.com/quotaproxy/quotaproxy, desc: keyspace imports only protowalk}
         accounting:
           files: ["**/internal/accounting/**", "!$test"]
           list-mode: lax
@@ -33,8 +36,9 @@ linters:
             - github.com/quotaproxy/quotaproxy/internal/keyspace
             - github.com/quotaproxy/quotaproxy/internal/accounting
             - github.com/quotaproxy/quotaproxy/internal/pace
+            - github.com/quotaproxy/quotaproxy/internal/protowalk
           deny:
-            - {pkg: github.com/quotaproxy/quotaproxy, desc: accounting imports only keyspace and pace}
+            - {pkg: github.com/quotaproxy/quotaproxy, desc: "accounting imports only keyspace, pace and protowalk"}
         enforce:
           files: ["**/internal/enforce/**", "!$test"]
           list-mode: lax

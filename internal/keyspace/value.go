@@ -4,6 +4,8 @@ import (
 	"bytes"
 
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/quotaproxy/quotaproxy/internal/protowalk"
 )
 
 // Value is what the reserve needs to know about a stored value.
@@ -31,35 +33,16 @@ func Inspect(value []byte) Value {
 }
 
 func terminatingProtobuf(message []byte) bool {
+	var malformed error
 	// runtime.Unknown.raw, the object's metadata, ObjectMeta.deletionTimestamp.
 	for _, number := range [...]protowire.Number{2, 1, 9} {
-		var ok bool
-		if message, ok = protobufField(message, number); !ok {
-			return false
+		var inner []byte
+		for f := range protowalk.Fields(message, &malformed) {
+			if f.Number == number && f.Bytes != nil {
+				inner = f.Bytes
+			}
 		}
+		message = inner
 	}
-	return true
-}
-
-// protobufField finds a length-delimited field in a well-formed message.
-func protobufField(message []byte, want protowire.Number) (field []byte, found bool) {
-	for len(message) > 0 {
-		number, kind, n := protowire.ConsumeTag(message)
-		// Kubernetes writes no groups, and skipping one recurses.
-		if n < 0 || kind == protowire.StartGroupType {
-			return nil, false
-		}
-		message = message[n:]
-		if number == want && kind == protowire.BytesType {
-			field, n = protowire.ConsumeBytes(message)
-			found = true
-		} else {
-			n = protowire.ConsumeFieldValue(number, kind, message)
-		}
-		if n < 0 {
-			return nil, false
-		}
-		message = message[n:]
-	}
-	return field, found
+	return message != nil && malformed == nil
 }

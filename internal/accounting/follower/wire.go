@@ -6,10 +6,10 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/mem"
-	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/protowalk"
 )
 
 // A buffer that one huge reply has grown past these sizes is let go.
@@ -40,7 +40,8 @@ const (
 type reply struct {
 	kind replyKind
 	summary
-	changes []accounting.Change
+	changes   []accounting.Change
+	malformed error
 
 	keys   []byte // backs the keys of changes
 	joined []byte // a message that arrived in several frames
@@ -98,80 +99,81 @@ func (r *reply) decode(message []byte) error {
 	if cap(r.keys) > maxKeptBytes || cap(r.changes) > maxKeptChanges {
 		r.keys, r.changes = nil, nil
 	}
-	r.summary, r.keys, r.changes = summary{}, r.keys[:0], r.changes[:0]
-	var err error
-	f := fields{rest: message, err: &err}
+	r.summary, r.keys, r.changes, r.malformed = summary{}, r.keys[:0], r.changes[:0], nil
 	switch r.kind {
 	case rangeResponse:
-		r.decodeRange(f)
+		r.decodeRange(message)
 	case rangeStreamResponse:
-		for f.next() {
-			if f.number == 1 {
-				r.decodeRange(f.inner())
+		for f := range protowalk.Fields(message, &r.malformed) {
+			if f.Number == 1 {
+				r.decodeRange(f.Bytes)
 			}
 		}
 	case watchResponse:
-		r.decodeWatch(f)
+		r.decodeWatch(message)
 	}
-	return err
+	if r.malformed != nil {
+		return fmt.Errorf("etcd's reply: %w", r.malformed)
+	}
+	return nil
 }
 
-func (r *reply) decodeRange(f fields) {
-	for f.next() {
-		switch f.number {
+func (r *reply) decodeRange(message []byte) {
+	for f := range protowalk.Fields(message, &r.malformed) {
+		switch f.Number {
 		case 1:
-			r.decodeHeader(f.inner())
+			r.decodeHeader(f.Bytes)
 		case 2:
-			r.changes = append(r.changes, r.decodeKeyValue(f.inner()))
+			r.changes = append(r.changes, r.decodeKeyValue(f.Bytes))
 		case 3:
-			r.more = f.varint != 0
+			r.more = f.Varint != 0
 		case 4:
-			r.count = int64(f.varint)
+			r.count = int64(f.Varint)
 		}
 	}
 }
 
-func (r *reply) decodeWatch(f fields) {
-	for f.next() {
-		switch f.number {
+func (r *reply) decodeWatch(message []byte) {
+	for f := range protowalk.Fields(message, &r.malformed) {
+		switch f.Number {
 		case 1:
-			r.decodeHeader(f.inner())
+			r.decodeHeader(f.Bytes)
 		case 3:
-			r.created = f.varint != 0
+			r.created = f.Varint != 0
 		case 4:
-			r.canceled = f.varint != 0
+			r.canceled = f.Varint != 0
 		case 5:
-			r.compactRevision = int64(f.varint)
+			r.compactRevision = int64(f.Varint)
 		case 6:
-			r.cancelReason = string(f.bytes)
+			r.cancelReason = string(f.Bytes)
 		case 7:
-			r.fragment = f.varint != 0
+			r.fragment = f.Varint != 0
 		case 11:
-			r.changes = append(r.changes, r.decodeEvent(f.inner()))
+			r.changes = append(r.changes, r.decodeEvent(f.Bytes))
 		}
 	}
 }
 
-func (r *reply) decodeHeader(f fields) {
-	for f.next() {
-		switch f.number {
+func (r *reply) decodeHeader(message []byte) {
+	for f := range protowalk.Fields(message, &r.malformed) {
+		switch f.Number {
 		case 1:
-			r.clusterID = f.varint
+			r.clusterID = f.Varint
 		case 3:
-			r.revision = int64(f.varint)
+			r.revision = int64(f.Varint)
 		}
 	}
 }
 
-func (r *reply) decodeEvent(f fields) accounting.Change {
+func (r *reply) decodeEvent(message []byte) accounting.Change {
 	var change accounting.Change
 	var deleted bool
-	for f.next() {
-		switch f.number {
+	for f := range protowalk.Fields(message, &r.malformed) {
+		switch f.Number {
 		case 1:
-			deleted = f.varint == 1
+			deleted = f.Varint == 1
 		case 2:
-			change = r.decodeKeyValue(f.inner())
+			change = r.decodeKeyValue(f.Bytes)
 		}
 	}
 	if deleted {
@@ -180,57 +182,20 @@ func (r *reply) decodeEvent(f fields) accounting.Change {
 	return change
 }
 
-func (r *reply) decodeKeyValue(f fields) accounting.Change {
+func (r *reply) decodeKeyValue(message []byte) accounting.Change {
 	var key, value []byte
 	var modRevision int64
-	for f.next() {
-		switch f.number {
+	for f := range protowalk.Fields(message, &r.malformed) {
+		switch f.Number {
 		case 1:
-			key = f.bytes
+			key = f.Bytes
 		case 3:
-			modRevision = int64(f.varint)
+			modRevision = int64(f.Varint)
 		case 5:
-			value = f.bytes
+			value = f.Bytes
 		}
 	}
 	start := len(r.keys)
 	r.keys = append(r.keys, key...)
 	return accounting.Change{Key: r.keys[start:len(r.keys):len(r.keys)], Entry: accounting.NewEntry(key, value, modRevision)}
-}
-
-// fields walks one protobuf message. It shares its error with the messages
-// nested in it, so that only the outermost caller checks.
-type fields struct {
-	rest []byte
-	err  *error
-
-	number protowire.Number
-	varint uint64
-	bytes  []byte
-}
-
-func (f *fields) inner() fields { return fields{rest: f.bytes, err: f.err} }
-
-func (f *fields) next() bool {
-	if len(f.rest) == 0 {
-		return false
-	}
-	number, kind, n := protowire.ConsumeTag(f.rest)
-	if n >= 0 {
-		f.number, f.varint, f.bytes, f.rest = number, 0, nil, f.rest[n:]
-		switch kind {
-		case protowire.VarintType:
-			f.varint, n = protowire.ConsumeVarint(f.rest)
-		case protowire.BytesType:
-			f.bytes, n = protowire.ConsumeBytes(f.rest)
-		default:
-			n = protowire.ConsumeFieldValue(number, kind, f.rest)
-		}
-	}
-	if n < 0 {
-		*f.err = fmt.Errorf("malformed reply from etcd: %w", protowire.ParseError(n))
-		return false
-	}
-	f.rest = f.rest[n:]
-	return true
 }

@@ -16,9 +16,9 @@ import (
 
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
-	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/protowalk"
 )
 
 const (
@@ -174,25 +174,14 @@ func (r *reader) apply(stored, record []byte) error {
 
 // decodeKeyValue reads an mvccpb.KeyValue without copying its value.
 func decodeKeyValue(record []byte) (key, value []byte, ok bool) {
-	for len(record) > 0 {
-		number, kind, tagBytes := protowire.ConsumeTag(record)
-		if tagBytes < 0 {
-			return nil, nil, false
+	var malformed error
+	for f := range protowalk.Fields(record, &malformed) {
+		switch f.Number {
+		case 1:
+			key = f.Bytes
+		case 5:
+			value = f.Bytes
 		}
-		field := record[tagBytes:]
-		var n int
-		switch {
-		case number == 1 && kind == protowire.BytesType:
-			key, n = protowire.ConsumeBytes(field)
-		case number == 5 && kind == protowire.BytesType:
-			value, n = protowire.ConsumeBytes(field)
-		default:
-			n = protowire.ConsumeFieldValue(number, kind, field)
-		}
-		if n < 0 {
-			return nil, nil, false
-		}
-		record = field[n:]
 	}
-	return key, value, len(key) > 0
+	return key, value, malformed == nil && len(key) > 0
 }
