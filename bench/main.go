@@ -19,6 +19,7 @@ import (
 
 type options struct {
 	etcd, quotaproxy string
+	against          []string
 	rounds           int
 	slice            time.Duration
 	keys             int
@@ -43,6 +44,10 @@ func main() {
 	var o options
 	flag.StringVar(&o.etcd, "etcd", ".tools/etcd/3.7/etcd", "etcd 3.7's `program`")
 	flag.StringVar(&o.quotaproxy, "quotaproxy", "bin/quotaproxy", "quotaproxy's `program`")
+	flag.Func("against", "another quotaproxy `program` for the requests section to compare with; may be repeated", func(program string) error {
+		o.against = append(o.against, program)
+		return nil
+	})
 	flag.IntVar(&o.rounds, "rounds", 51, "slices for each path")
 	flag.DurationVar(&o.slice, "slice", 100*time.Millisecond, "length of a slice")
 	flag.IntVar(&o.keys, "keys", 1_000_000, "keys in the large ledger")

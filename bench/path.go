@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -19,7 +20,7 @@ import (
 // connections is how many the clients share on each path.
 const connections = 8
 
-// A route is a way from client to etcd.
+// A route is a way from client to etcd: one of these, or a program named by -against.
 type route string
 
 const (
@@ -70,6 +71,9 @@ func (l *lab) openEach(routes []route) (paths []*path, err error) {
 func (l *lab) open(r route, e *etcd) (p *path, err error) {
 	if r == quotaproxy {
 		return l.openQuotaproxy(e, settings{dataDir: l.newPath("checkpoint")})
+	}
+	if slices.Contains(l.against, string(r)) {
+		return l.openProgram(r, string(r), e, settings{dataDir: l.newPath("checkpoint")})
 	}
 	p = &path{route: r, etcd: e, address: e.address}
 	if r == direct {
@@ -144,16 +148,20 @@ quotas:
 	return []byte(b.String())
 }
 
-// openQuotaproxy returns once the proxy is ready.
-func (l *lab) openQuotaproxy(e *etcd, s settings) (p *path, err error) {
-	p = &path{route: quotaproxy, etcd: e, configFile: l.newPath("config") + ".yaml"}
+func (l *lab) openQuotaproxy(e *etcd, s settings) (*path, error) {
+	return l.openProgram(quotaproxy, l.quotaproxy, e, s)
+}
+
+// openProgram starts a build of quotaproxy, and returns once it is ready.
+func (l *lab) openProgram(r route, program string, e *etcd, s settings) (p *path, err error) {
+	p = &path{route: r, etcd: e, configFile: l.newPath("config") + ".yaml"}
 	if err := freeAddresses(&p.address, &p.admin); err != nil {
 		return nil, err
 	}
 	if err := os.WriteFile(p.configFile, s.yaml(), 0o600); err != nil {
 		return nil, err
 	}
-	if p.proxy, err = l.start(string(quotaproxy), nil, l.quotaproxy, "serve", "--config", p.configFile,
+	if p.proxy, err = l.start(string(r), nil, program, "serve", "--config", p.configFile,
 		"--listen", p.address, "--admin-listen", p.admin, "--endpoints", "http://"+e.address); err != nil {
 		return nil, err
 	}

@@ -18,7 +18,11 @@ var workloads = []workload{
 }
 
 func benchRequests(l *lab) error {
-	paths, err := l.openEach(routes)
+	compared := slices.Clone(routes)
+	for _, program := range l.against {
+		compared = append(compared, route(program))
+	}
+	paths, err := l.openEach(compared)
 	if err != nil {
 		return err
 	}
@@ -57,11 +61,14 @@ func (l *lab) compareRequests(name string, clients int, paths []*path, requests 
 		return err
 	}
 	if clients == 1 {
-		reportLatency(name+", 1 client", all)
+		reportLatency(name+", 1 client", all[:len(routes)])
 	} else {
-		reportThroughput(fmt.Sprintf("%s, %d clients", name, clients), all)
+		reportThroughput(fmt.Sprintf("%s, %d clients", name, clients), all[:len(routes)])
 	}
 	ours := slices.Index(routes, quotaproxy)
+	if len(l.against) > 0 {
+		reportAgainst(all[ours], l.against, all[len(routes):])
+	}
 	return l.profile(paths[ours], fmt.Sprint(name, " ", clients), func() error {
 		_, err := measure(ours)
 		return err
@@ -90,5 +97,13 @@ func reportLatency(title string, all []series) {
 		added := s.each(slice.p50).minus(base)
 		row(string(routes[i]), s.each(slice.perSecond).median(0), s.each(slice.p50).median(0), added.median(0), added.over(peer.minus(base)).spread(2),
 			s.each(slice.p99).median(0), s.each(slice.proxyMicros).median(0), s.each(slice.etcdMicros).median(0))
+	}
+}
+
+func reportAgainst(ours series, programs []string, theirs []series) {
+	table("quotaproxy as a multiple of", "Program", "Requests/s", "Proxy CPU", "In total", "etcd CPU", "p50")
+	for i, s := range theirs {
+		ratio := func(figure func(slice) float64) string { return ours.each(figure).over(s.each(figure)).spread(3) }
+		row(programs[i], ratio(slice.perSecond), ratio(slice.proxyMicros), ours.totalCPUOver(s), ratio(slice.etcdMicros), ratio(slice.p50))
 	}
 }
