@@ -47,7 +47,7 @@ func (h *Handler) usage(ctx context.Context, query url.Values) (api.Usage, *fail
 	} else {
 		h.database.freshen(ctx)
 	}
-	usage := api.NewUsage(h.enforcer.Usage(), h.enforcer.Policy())
+	usage := NewUsage(h.enforcer.Usage(), h.enforcer.Policy())
 	usage.Stale = h.enforcer.Health().Stale
 	usage.Database = h.database.last.Load()
 	if name := groupIn(query); name != "" && !h.narrow(&usage, name) {
@@ -80,7 +80,7 @@ func (h *Handler) narrow(usage *api.Usage, name string) bool {
 	if _, stored := policy.Stored[name]; !stored || !policy.Rules.Makes(name) {
 		return false
 	}
-	usage.EmptyGroups = []api.Group{api.NewGroup(report)}
+	usage.EmptyGroups = []api.Group{NewGroup(report)}
 	return true
 }
 
@@ -101,7 +101,7 @@ func (h *Handler) top(ctx context.Context, query url.Values) (api.Top, *failure)
 	}
 	scope, groups := group, []string{group}
 	if _, _, exists := h.enforcer.Group(group); !exists && group != "" {
-		usage := api.NewUsage(h.enforcer.Usage(), h.enforcer.Policy())
+		usage := NewUsage(h.enforcer.Usage(), h.enforcer.Policy())
 		if !h.narrow(&usage, group) {
 			return api.Top{}, noGroup(group)
 		}
@@ -152,7 +152,7 @@ func (h *Handler) explain(ctx context.Context, query url.Values) (api.Explanatio
 		answer.Stored = &api.Stored{Bytes: entry.Size, ModRevision: entry.ModRevision, Terminating: entry.Terminating}
 	}
 	for i, g := range groups {
-		answer.Groups[i] = api.NewGroup(g)
+		answer.Groups[i] = NewGroup(g)
 	}
 	return answer, nil
 }

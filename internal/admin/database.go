@@ -2,9 +2,12 @@ package admin
 
 import (
 	"context"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
@@ -57,7 +60,7 @@ func (d *database) refresh(ctx context.Context) {
 	d.asked.Store(new(time.Now()))
 	call, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
-	status, err := api.ReadDatabase(call, d.conn)
+	status, err := ReadDatabase(call, d.conn)
 	if ctx.Err() != nil {
 		return
 	}
@@ -65,4 +68,32 @@ func (d *database) refresh(ctx context.Context) {
 	if wasFailing := d.failing.Swap(err != nil); err != nil && !wasFailing {
 		d.log.Info("etcd's database size is left out of usage and metrics while its Status call fails", zap.Error(err))
 	}
+}
+
+// ReadDatabase asks the member at conn about its file.
+func ReadDatabase(ctx context.Context, conn grpc.ClientConnInterface) (*api.Database, error) {
+	status, err := pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{}, grpc.WaitForReady(true))
+	if err != nil {
+		return nil, err
+	}
+	db := &api.Database{Bytes: status.DbSize, Alarms: alarmsIn(status.Errors)}
+	if status.DbSizeInUse > 0 {
+		db.InUseBytes = new(status.DbSizeInUse)
+	}
+	if status.DbSizeQuota > 0 {
+		db.QuotaBytes = new(status.DbSizeQuota)
+	}
+	return db, nil
+}
+
+// alarmsIn picks the alarms out of a Status reply's errors, where each member's
+// reads like "memberID:1 alarm:NOSPACE". The Alarm call would cost a raft proposal.
+func alarmsIn(statusErrors []string) (alarms []string) {
+	for _, text := range statusErrors {
+		if _, name, found := strings.Cut(text, "alarm:"); found {
+			alarms = append(alarms, strings.TrimSpace(name))
+		}
+	}
+	slices.Sort(alarms)
+	return slices.Compact(alarms)
 }

@@ -95,7 +95,7 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	}
 
 	report := c.enforcer.Usage()
-	usage := api.NewUsage(report, policy)
+	usage := NewUsage(report, policy)
 	s.totals(usage, c.database.last.Load())
 
 	slices.SortFunc(usage.Groups, api.FullestFirst)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/quotaproxy/quotaproxy/internal/admin"
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
@@ -26,7 +27,7 @@ from. It asks a running proxy, or with --config reads that file alone.`,
 		Args:              arguments(1, 1),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	admin, consistent, format := addAdminFlags(cmd), addConsistentFlag(cmd), addOutputFlag(cmd)
+	proxy, consistent, format := addAdminFlags(cmd), addConsistentFlag(cmd), addOutputFlag(cmd)
 	path := cmd.Flags().StringP("config", "c", "", "use the rules in this `file`, and no proxy")
 	escaped := cmd.Flags().Bool("escaped", false, "KEY is percent-encoded, as top prints it")
 	cmd.MarkFlagsMutuallyExclusive("config", "admin")
@@ -44,7 +45,7 @@ from. It asks a running proxy, or with --config reads that file alone.`,
 		live := *path == ""
 		if live {
 			var client *api.Client
-			if client, err = admin.client(); err == nil {
+			if client, err = proxy.client(); err == nil {
 				answer, err = client.Explain(cmd.Context(), []byte(key), *consistent)
 			}
 		} else {
@@ -67,7 +68,7 @@ func explainOffline(path string, key []byte) (api.Explanation, error) {
 	for _, match := range rules.Match(key, new(keyspace.Matches)) {
 		name := string(match.Group)
 		limits := keyspace.Policy{Rules: rules}.Limits(name)
-		answer.Groups = append(answer.Groups, api.NewGroup(enforce.GroupReport{Name: name, Limits: limits}))
+		answer.Groups = append(answer.Groups, admin.NewGroup(enforce.GroupReport{Name: name, Limits: limits}))
 	}
 	return answer, nil
 }

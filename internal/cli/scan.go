@@ -15,6 +15,7 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
 	"github.com/quotaproxy/quotaproxy/internal/accounting/follower"
 	"github.com/quotaproxy/quotaproxy/internal/accounting/snapshot"
+	"github.com/quotaproxy/quotaproxy/internal/admin"
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 	"github.com/quotaproxy/quotaproxy/internal/rules"
@@ -128,7 +129,7 @@ func (f *scanFlags) readEtcd(cmd *cobra.Command, fallback *config.Etcd) (read co
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), statusTimeout)
 	defer cancel()
-	read.database, _ = api.ReadDatabase(ctx, cluster.Own()) // a user who may only read keys gets the rest
+	read.database, _ = admin.ReadDatabase(ctx, cluster.Own()) // a user who may only read keys gets the rest
 	return read, nil
 }
 

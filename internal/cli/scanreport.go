@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/admin"
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
@@ -32,7 +33,7 @@ type history struct {
 func newScanReport(read contents, rules *keyspace.Rules) scanReport {
 	policy := keyspace.Policy{Rules: rules}
 	live := accounting.NewLedger(rules, read.live, read.revision)
-	report := scanReport{Usage: api.NewUsage(enforce.Summarize(live, policy), policy)}
+	report := scanReport{Usage: admin.NewUsage(enforce.Summarize(live, policy), policy)}
 	report.Database = read.database
 	if read.history == nil {
 		return report
@@ -46,7 +47,7 @@ func newScanReport(read contents, rules *keyspace.Rules) scanReport {
 	}
 	for _, g := range enforce.Summarize(old, policy).Groups {
 		if _, exists := live.Group(g.Name); !exists {
-			emptied := api.NewGroup(enforce.GroupReport{Name: g.Name, Limits: g.Limits, State: enforce.OK})
+			emptied := admin.NewGroup(enforce.GroupReport{Name: g.Name, Limits: g.Limits, State: enforce.OK})
 			emptied.HistoryBytes = &g.Bytes
 			report.History.EmptiedGroups = append(report.History.EmptiedGroups, emptied)
 		}

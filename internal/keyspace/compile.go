@@ -22,6 +22,7 @@ type compiled struct {
 	*Rule
 	index    int
 	name     []byte
+	patterns []pattern // its prefixes, or its Kubernetes roots
 	captures int
 
 	resources, exceptResources map[string]bool
@@ -172,6 +173,7 @@ func (r *Rules) addPrefixes(c *compiled, except []pattern) error {
 			s.captures = append(s.captures, p.captures[name])
 		}
 		r.trie.insert(p, s)
+		c.patterns = append(c.patterns, p)
 	}
 	return nil
 }

@@ -51,10 +51,8 @@ func (n *node) descend(literal string) *node {
 			n.firsts, n.children = append(n.firsts, literal[0]), append(n.children, leaf)
 			return leaf
 		}
-		child, common := n.children[i], 1
-		for common < min(len(literal), len(child.label)) && literal[common] == child.label[common] {
-			common++
-		}
+		child := n.children[i]
+		common := commonLength(literal, child.label)
 		if common < len(child.label) {
 			n.children[i] = &node{label: literal[:common], firsts: []byte{child.label[common]}, children: []*node{child}}
 			child.label = child.label[common:]

@@ -76,7 +76,7 @@ func NewRules(policy keyspace.Policy) Rules {
 	}
 	for _, group := range slices.Sorted(maps.Keys(policy.Quotas)) {
 		q := policy.Quotas[group]
-		out.ResourceQuotas = append(out.ResourceQuotas, Override{group, Settings{MaxBytes: limit(q.MaxBytes), MaxKeys: limit(q.MaxKeys)}})
+		out.ResourceQuotas = append(out.ResourceQuotas, Override{group, Settings{MaxBytes: Limit(q.MaxBytes), MaxKeys: Limit(q.MaxKeys)}})
 	}
 	return out
 }
@@ -107,7 +107,7 @@ func NewSettings(s keyspace.Settings) Settings {
 		out.Mode = s.Mode.String()
 	}
 	if s.Rate != nil {
-		out.MaxWriteRate = &Rate{Bytes: s.Rate.Bytes, PerSeconds: s.Rate.Per.Seconds()}
+		out.MaxWriteRate = NewRate(*s.Rate)
 	}
 	return out
 }

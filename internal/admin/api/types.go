@@ -30,6 +30,27 @@ type Amount struct {
 	Keys  int64 `json:"keys"`
 }
 
+// LimitSum says how many live bytes the limits of today's groups allow.
+//
+// Adding every limit would count a tenant once for itself and again for the
+// rule around all tenants, so a rule that lies within another is left out.
+// Rules that overlap only in part are both counted, which errs upward.
+type LimitSum struct {
+	Bytes int64 `json:"bytes"`
+	// UnlimitedGroups have no byte limit of their own and none around them.
+	UnlimitedGroups int       `json:"unlimited_groups"`
+	Rules           []RuleSum `json:"rules"`
+}
+
+// RuleSum adds up the byte limits of one rule's groups.
+type RuleSum struct {
+	Name            string `json:"name"`
+	Groups          int    `json:"groups"`
+	Bytes           int64  `json:"bytes"`
+	UnlimitedGroups int    `json:"unlimited_groups"`
+	Within          string `json:"within,omitempty"` // the rule that is counted instead
+}
+
 // Database describes one member's file, which holds old revisions too.
 type Database struct {
 	Bytes      int64  `json:"bytes"`

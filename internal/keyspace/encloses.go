@@ -1,0 +1,39 @@
+package keyspace
+
+import (
+	"slices"
+	"strings"
+)
+
+// Encloses reports whether the rule named outer plainly selects every key that
+// the rule named inner does. When in doubt it says no.
+func (r *Rules) Encloses(outer, inner string) bool {
+	out, in := r.byName[outer], r.byName[inner]
+	k := out.Kubernetes
+	if len(out.Except) > 0 || k != nil && (k.Per == PerNamespace || len(k.Resources)+len(k.ExceptResources) > 0 || in.Kubernetes == nil) {
+		return false
+	}
+	outside := func(p pattern) bool {
+		return !slices.ContainsFunc(out.patterns, func(o pattern) bool { return o.covers(p) })
+	}
+	for _, keys := range in.Ranges {
+		if !slices.ContainsFunc(out.Ranges, keys.within) && outside(pattern{segments: strings.Split(keys.commonPrefix(), "/")}) {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(in.patterns, outside)
+}
+
+func (r Range) within(o Range) bool {
+	return o.Start <= r.Start && (o.open() || !r.open() && r.End <= o.End)
+}
+
+func (r Range) commonPrefix() string { return r.Start[:commonLength(r.Start, r.End)] }
+
+func commonLength(a, b string) int {
+	n := 0
+	for n < min(len(a), len(b)) && a[n] == b[n] {
+		n++
+	}
+	return n
+}
