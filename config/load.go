@@ -28,15 +28,21 @@ var flagNames = map[string]string{
 // variables, which beat the file. The file is TOML if its name ends in .toml,
 // and otherwise YAML or JSON. An empty path means no file; flags may be nil.
 func Load(path string, flags *pflag.FlagSet) (*Config, error) {
+	if path == "" {
+		return LoadText("", nil, flags)
+	}
+	data, err := readFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("read configuration: %w", err)
+	}
+	return LoadText(path, data, flags)
+}
+
+// LoadText is Load for a file that has been read already.
+func LoadText(path string, data []byte, flags *pflag.FlagSet) (*Config, error) {
 	c, d := Default(), newDecoder(path)
-	if path != "" {
-		data, err := readFile(path)
-		if err != nil {
-			return nil, fmt.Errorf("read configuration: %w", err)
-		}
-		if err := d.decodeFile(data, c); err != nil {
-			return nil, err
-		}
+	if err := d.decodeFile(data, c); err != nil {
+		return nil, err
 	}
 	if err := d.overlay(c, flags); err != nil {
 		return nil, err

@@ -35,7 +35,7 @@ func (r *Rule) validate() error {
 		return err
 	}
 	// The matcher is the one judge of what a selector can match.
-	_, err = keyspace.Compile([]keyspace.Rule{r.selector()})
+	_, err = keyspace.Compile([]keyspace.Rule{r.Keyspace()})
 	if fault, ok := errors.AsType[*keyspace.RuleError](err); ok {
 		return problemf(fault.Field, "%v", fault.Err)
 	}
@@ -57,27 +57,10 @@ func (k *Kubernetes) validate() error {
 	if k == nil {
 		return nil
 	}
-	if k.Events = strings.ToLower(strings.TrimSpace(k.Events)); k.Events != "" && k.Events != "shared" {
+	if k.Events = strings.ToLower(strings.TrimSpace(k.Events)); k.Events != "" && k.Events != sharedEvents {
 		if _, err := ParsePercent(k.Events); err != nil {
 			return problemf("kubernetes.events", `%v; or write "shared"`, err)
 		}
 	}
 	return choose("kubernetes.per", &k.Per, "", "namespace", "resource", "cluster")
-}
-
-// selector is the rule without its limits.
-func (r *Rule) selector() keyspace.Rule {
-	out := keyspace.Rule{Name: r.Name, Prefixes: r.Prefixes, Except: r.Except}
-	for _, keys := range r.Ranges {
-		out.Ranges = append(out.Ranges, keyspace.Range(keys))
-	}
-	for _, o := range r.Overrides {
-		out.Overrides = append(out.Overrides, keyspace.Override{Match: o.Match})
-	}
-	if k := r.Kubernetes; k != nil {
-		per := map[string]keyspace.Per{"resource": keyspace.PerResource, "cluster": keyspace.PerCluster}[k.Per]
-		out.Kubernetes = &keyspace.Kubernetes{Prefixes: k.Prefix, Per: per, SharedEvents: k.Events == "shared",
-			Resources: k.Resources, ExceptResources: k.ExceptResources}
-	}
-	return out
 }

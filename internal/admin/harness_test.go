@@ -21,7 +21,6 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
-	"github.com/quotaproxy/quotaproxy/internal/rules"
 )
 
 // fixture is a Handler over a ledger that follows a real etcd.
@@ -41,7 +40,7 @@ func compile(t testing.TB, yaml string) *keyspace.Rules {
 	if err != nil {
 		t.Fatal(err)
 	}
-	compiled, err := rules.Compile(cfg.Quotas)
+	compiled, err := keyspace.Compile(cfg.Rules())
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
-	"github.com/quotaproxy/quotaproxy/internal/rules"
 )
 
 // choice is a flag that takes one of a few words.
@@ -47,9 +46,6 @@ func loadRules(path string) (*config.Config, *keyspace.Rules, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	compiled, err := rules.Compile(cfg.Quotas)
-	if err != nil {
-		return nil, nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return cfg, compiled, nil
+	compiled, err := keyspace.Compile(cfg.Rules())
+	return cfg, compiled, err
 }

@@ -67,7 +67,7 @@ Limits stored earlier under the name are kept.`,
 			return errors.New("--per needs --kubernetes")
 		}
 		return etcd.withStore(cmd, func(ctx context.Context, store *rules.Store) error {
-			entry, err := store.Set(ctx, change, *ttl)
+			entry, err := store.Set(ctx, change.Keyspace(), *ttl)
 			if err != nil {
 				return err
 			}

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 	"github.com/quotaproxy/quotaproxy/internal/rules"
@@ -28,9 +27,9 @@ type storedEntry struct {
 func showEntries(format *output, entries []rules.Entry, invalid []rules.Invalid) error {
 	stored := storedEntries{Entries: []storedEntry{}, Invalid: append([]rules.Invalid{}, invalid...)}
 	for _, e := range entries {
-		rule, err := publicRule(e)
-		if err != nil {
-			return err
+		rule := api.NewRule(e.Rule)
+		if e.Kind == rules.KindRule {
+			rule.Mode = cmp.Or(rule.Mode, "warn")
 		}
 		stored.Entries = append(stored.Entries, storedEntry{e.Kind, rule, e.Expires})
 	}
@@ -57,21 +56,4 @@ func writeEntries(w io.Writer, stored storedEntries) {
 	for _, bad := range stored.Invalid {
 		fmt.Fprintf(w, "Proxies skip %s: %s\n", bad.Key, keyspace.Escape([]byte(bad.Cause)))
 	}
-}
-
-func publicRule(e rules.Entry) (api.Rule, error) {
-	switch e.Kind {
-	case rules.KindRule:
-		compiled, err := rules.Compile([]config.Rule{*e.Rule})
-		if err != nil {
-			return api.Rule{}, err
-		}
-		rule := api.NewRule(compiled.List()[0])
-		rule.Mode = cmp.Or(rule.Mode, "warn")
-		return rule, nil
-	case rules.KindOverride:
-		policy, err := rules.InForce{Overrides: map[string]config.Settings{e.Name: *e.Settings}}.Policy()
-		return api.Rule{Name: e.Name, Settings: api.NewSettings(policy.Stored[e.Name])}, err
-	}
-	return api.Rule{Settings: api.Settings{Mode: "warn"}}, nil
 }

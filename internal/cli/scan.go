@@ -18,7 +18,6 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/admin"
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
-	"github.com/quotaproxy/quotaproxy/internal/rules"
 	"github.com/quotaproxy/quotaproxy/internal/survey"
 )
 
@@ -107,7 +106,7 @@ func (f *scanFlags) run(cmd *cobra.Command) (err error) {
 	case compiled != nil:
 		return f.showGroups(newScanReport(read, compiled))
 	}
-	if compiled, err = rules.Compile(survey.KubernetesRules(read.live)); err != nil {
+	if compiled, err = keyspace.Compile(survey.KubernetesRules(read.live)); err != nil {
 		return err
 	}
 	report := newScanReport(read, compiled)
@@ -171,7 +170,7 @@ func showSuggestion(format *output, read contents) error {
 	if len(suggested) == 0 {
 		return fmt.Errorf("nothing to suggest: found no Kubernetes cluster and no prefix ending in a slash among %s", plural(read.live.Len(), "key"))
 	}
-	file := map[string][]config.Rule{"quotas": suggested}
+	file := map[string][]config.Rule{"quotas": config.NewRules(suggested)}
 	return show(format, file, func(w io.Writer, file map[string][]config.Rule) {
 		fmt.Fprintf(w, "# Suggested by quotaproxy scan at revision %d. Every group has room to double,\n# and warn mode refuses nothing.\n", read.revision)
 		encoder := yaml.NewEncoder(w)

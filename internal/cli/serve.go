@@ -49,7 +49,7 @@ func serve(cmd *cobra.Command, path string) error {
 	// A log pipe whose reader has gone must not end the proxy.
 	signal.Ignore(syscall.SIGPIPE)
 
-	cfg, err := config.Load(path, cmd.Flags())
+	file, cfg, err := server.OpenFile(path, cmd.Flags())
 	if err != nil {
 		return err
 	}
@@ -59,7 +59,7 @@ func serve(cmd *cobra.Command, path string) error {
 	}
 	gctune.Start()
 	log.Info("starting", zap.String("version", buildInfo().Version), zap.Int("rules", len(cfg.Quotas)))
-	s, err := server.Start(server.Options{Config: cfg, Path: path, Flags: cmd.Flags(), Log: log, Level: level})
+	s, err := server.Start(server.Options{Config: cfg, File: file, Log: log, Level: level})
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package keyspace
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -52,6 +53,14 @@ type Settings struct {
 	WarnAt                     *float64 // a fraction of the limit
 }
 
+// Over returns s with its nil fields taken from base.
+func (s Settings) Over(base Settings) Settings {
+	return Settings{
+		Mode: cmp.Or(s.Mode, base.Mode), Rate: cmp.Or(s.Rate, base.Rate), WarnAt: cmp.Or(s.WarnAt, base.WarnAt),
+		MaxBytes: cmp.Or(s.MaxBytes, base.MaxBytes), MaxKeys: cmp.Or(s.MaxKeys, base.MaxKeys), Reserve: cmp.Or(s.Reserve, base.Reserve),
+	}
+}
+
 // Override changes the settings of the groups whose name, after the rule's
 // name and its slash, matches a glob in the syntax of path.Match.
 type Override struct {
@@ -74,6 +83,16 @@ const (
 	PerResource
 	PerCluster
 )
+
+var perNames = []string{PerNamespace: "namespace", PerResource: "resource", PerCluster: "cluster"}
+
+func (p Per) String() string { return perNames[p] }
+
+// ParsePer is the inverse of String. For other text it gives PerNamespace and false.
+func ParsePer(text string) (Per, bool) {
+	i := slices.Index(perNames, text)
+	return Per(max(i, 0)), i >= 0
+}
 
 // Kubernetes selects keys by kube-apiserver's layout.
 type Kubernetes struct {

@@ -1,4 +1,4 @@
-// Package rules decides which rules are in force.
+// Package rules keeps rules in etcd, and merges them with the file's.
 //
 // File rules come from the configuration file. Stored rules and stored
 // overrides are kept in etcd under /quotaproxy/, where every replica sees
@@ -7,6 +7,5 @@
 // that rule. A temporary entry hangs on an etcd lease, and lies over the
 // permanent entry of the same name until the lease expires.
 //
-// Store reads and writes what is stored. Live merges it with the file and
-// follows both.
+// Store reads and writes what is stored. Merge lays it over the file.
 package rules

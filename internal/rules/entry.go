@@ -33,13 +33,13 @@ const (
 
 // Entry is one key under /quotaproxy/.
 type Entry struct {
-	Kind     Kind             `json:"kind"`
-	Name     string           `json:"name,omitempty"`     // of the rule or the group
-	Rule     *config.Rule     `json:"rule,omitempty"`     // for KindRule
-	Settings *config.Settings `json:"settings,omitempty"` // for KindOverride
+	Kind Kind
+	// Rule is whole for KindRule. An override has only Settings and the Name of
+	// its group or rule, and KindMode has only a Mode.
+	keyspace.Rule
 	// Expires is zero for a permanent entry. It is by the clock of whoever
 	// wrote the entry, and only informs: the lease is what ends it.
-	Expires time.Time `json:"expires,omitzero"`
+	Expires time.Time
 }
 
 // Temporary reports whether the entry expires.
@@ -68,45 +68,35 @@ type record struct {
 	Expires  time.Time       `json:"expires,omitzero"`
 }
 
-// encode returns the entry's value, and the entry as a proxy will read it.
-// What a proxy would skip is an error here, and is never written.
-func (e Entry) encode() ([]byte, Entry, error) {
-	value, err := e.marshal()
-	if err != nil {
-		return nil, e, err
-	}
-	if e, err = decodeEntry(e.Key(), value); err != nil {
-		return nil, e, err
-	}
-	value, err = e.marshal() // again, since reading turns "HARD" into "hard"
-	return value, e, err
-}
-
-func (e Entry) marshal() (value []byte, err error) {
+// Value returns what is stored at Key. What a proxy would skip is an error
+// here, and is never written.
+func (e Entry) Value() (value []byte, err error) {
 	r := record{Version: formatVersion, Expires: e.Expires}
 	switch e.Kind {
 	case KindRule:
-		r.Rule, err = json.Marshal(e.Rule)
-		err = cmp.Or(err, checkUTF8(e.Rule))
+		r.Rule, err = json.Marshal(config.NewRule(e.Rule))
 	case KindOverride:
-		r.Settings, err = json.Marshal(e.Settings)
+		r.Settings, err = json.Marshal(config.NewSettings(e.Settings))
 	case KindMode:
 		r.Mode = "warn"
 	}
-	if err != nil {
+	if err = cmp.Or(err, checkUTF8(e.Rule)); err != nil {
 		return nil, err
 	}
-	return json.Marshal(r)
+	if value, err = json.Marshal(r); err == nil {
+		_, err = decodeEntry(e.Key(), value)
+	}
+	return value, err
 }
 
 // checkUTF8 refuses selectors that JSON would silently alter.
-func checkUTF8(r *config.Rule) error {
+func checkUTF8(r keyspace.Rule) error {
 	texts := append(append([]string{}, r.Prefixes...), r.Except...)
 	for _, keys := range r.Ranges {
 		texts = append(texts, keys.Start, keys.End)
 	}
 	if r.Kubernetes != nil {
-		texts = append(texts, r.Kubernetes.Prefix...)
+		texts = append(texts, r.Kubernetes.Prefixes...)
 	}
 	for _, text := range texts {
 		if !utf8.ValidString(text) {
@@ -127,16 +117,16 @@ func decodeEntry(key string, value []byte) (Entry, error) {
 	}
 	switch dir, name, _ := strings.Cut(rest, "/"); {
 	case rest == "mode" && r.Mode == "warn":
-		return Entry{Kind: KindMode, Expires: r.Expires}, nil
+		return Entry{KindMode, keyspace.Rule{Settings: keyspace.Settings{Mode: new(keyspace.Warn)}}, r.Expires}, nil
 	case dir == "rules" && r.Rule != nil:
 		rule, err := config.ParseRule(r.Rule)
 		if err == nil && rule.Name != name {
 			err = fmt.Errorf("the rule is named %q, but its key says %q", rule.Name, name)
 		}
-		return Entry{Kind: KindRule, Name: name, Rule: &rule, Expires: r.Expires}, err
+		return Entry{KindRule, rule.Keyspace(), r.Expires}, err
 	case dir == "overrides" && r.Settings != nil:
 		settings, err := config.ParseSettings(r.Settings)
-		return Entry{Kind: KindOverride, Name: name, Settings: &settings, Expires: r.Expires}, cmp.Or(checkGroupName(name), err)
+		return Entry{KindOverride, config.Rule{Name: name, Settings: settings}.Keyspace(), r.Expires}, cmp.Or(checkGroupName(name), err)
 	}
 	return Entry{}, errors.New(`expected "rule" at rules/NAME, "settings" at overrides/GROUP or "mode": "warn" at mode`)
 }
@@ -173,16 +163,4 @@ func checkGroupName(name string) error {
 		return errors.New("not a group's name: write it as `quotaproxy usage` prints it")
 	}
 	return nil
-}
-
-// overlay returns base with every setting that top has.
-func overlay(base, top config.Settings) config.Settings {
-	return config.Settings{
-		Mode:         cmp.Or(top.Mode, base.Mode),
-		MaxBytes:     cmp.Or(top.MaxBytes, base.MaxBytes),
-		MaxKeys:      cmp.Or(top.MaxKeys, base.MaxKeys),
-		MaxWriteRate: cmp.Or(top.MaxWriteRate, base.MaxWriteRate),
-		WarnAt:       cmp.Or(top.WarnAt, base.WarnAt),
-		Reserve:      cmp.Or(top.Reserve, base.Reserve),
-	}
 }

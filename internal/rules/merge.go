@@ -1,54 +1,32 @@
 package rules
 
 import (
-	"fmt"
 	"slices"
 
-	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
-// InForce is the file's rules merged with what is stored. It is read-only.
-type InForce struct {
-	Rules     []config.Rule              `json:"rules"`
-	Overrides map[string]config.Settings `json:"overrides"` // stored ones, by group
-	AllWarn   bool                       `json:"all_warn"`
-}
-
-// Merge lays what is stored over the file's rules.
-func Merge(file []config.Rule, stored Stored) InForce {
-	f := InForce{Rules: append([]config.Rule{}, file...), Overrides: map[string]config.Settings{}}
+// Merge lays what is stored over the file's rules. The result has no ResourceQuotas.
+func Merge(file []keyspace.Rule, stored Stored) (p keyspace.Policy, err error) {
+	list := slices.Clone(file)
+	p.Stored = map[string]keyspace.Settings{}
 	for _, e := range stored.Entries { // temporary ones come later, and win
 		switch e.Kind {
 		case KindMode:
-			f.AllWarn = true
+			p.AllWarn = true
 		case KindOverride:
-			f.Overrides[e.Name] = overlay(f.Overrides[e.Name], *e.Settings)
+			p.Stored[e.Name] = e.Over(p.Stored[e.Name])
 		case KindRule:
-			if i := slices.IndexFunc(f.Rules, func(r config.Rule) bool { return r.Name == e.Name }); i >= 0 {
-				f.Rules[i] = *e.Rule
+			if i := slices.IndexFunc(list, func(r keyspace.Rule) bool { return r.Name == e.Name }); i >= 0 {
+				list[i] = e.Rule
 			} else {
-				f.Rules = append(f.Rules, *e.Rule)
+				list = append(list, e.Rule)
 			}
-			if _, hidden := f.Overrides[e.Name]; hidden && e.Temporary() {
-				f.Overrides[e.Name] = overlay(f.Overrides[e.Name], e.Rule.Settings)
+			if override, hides := p.Stored[e.Name]; hides && e.Temporary() {
+				p.Stored[e.Name] = e.Over(override)
 			}
 		}
 	}
-	return f
-}
-
-// Policy compiles what is in force. It has no ResourceQuotas.
-func (f InForce) Policy() (keyspace.Policy, error) {
-	compiled, err := Compile(f.Rules)
-	if err != nil {
-		return keyspace.Policy{}, err
-	}
-	p := keyspace.Policy{Rules: compiled, Stored: make(map[string]keyspace.Settings, len(f.Overrides)), AllWarn: f.AllWarn}
-	for group, settings := range f.Overrides {
-		if p.Stored[group], err = convertSettings(settings); err != nil {
-			return keyspace.Policy{}, fmt.Errorf("stored override %q: %w", group, err)
-		}
-	}
-	return p, nil
+	p.Rules, err = keyspace.Compile(list)
+	return p, err
 }

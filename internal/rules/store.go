@@ -14,7 +14,6 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
 
-	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
@@ -35,9 +34,9 @@ func NewStore(conn grpc.ClientConnInterface) *Store {
 
 // Stored is everything under /quotaproxy/ at one revision.
 type Stored struct {
-	Entries  []Entry   `json:"entries"` // by name, a permanent entry before a temporary one
-	Invalid  []Invalid `json:"invalid,omitempty"`
-	Revision int64     `json:"revision"`
+	Entries  []Entry // by name, a permanent entry before a temporary one
+	Invalid  []Invalid
+	Revision int64
 }
 
 // Invalid is a key that proxies skip.
@@ -65,7 +64,7 @@ func (s *Store) List(ctx context.Context) (Stored, error) {
 	if err != nil {
 		return Stored{}, fmt.Errorf("read %s: %w", keyspace.ReservedPrefix, rpctypes.Error(err))
 	}
-	stored := Stored{Entries: []Entry{}, Revision: reply.GetHeader().GetRevision()}
+	stored := Stored{Revision: reply.GetHeader().GetRevision()}
 	for _, kv := range reply.Kvs {
 		if e, err := decodeEntry(string(kv.Key), kv.Value); err != nil {
 			stored.Invalid = append(stored.Invalid, Invalid{Key: keyspace.Escape(kv.Key), Cause: err.Error()})
@@ -103,7 +102,7 @@ func (s *Store) Get(ctx context.Context, name string) ([]Entry, error) {
 // A change that selects keys makes a rule. One that has only a name and limits
 // makes an override, or amends the stored rule of that name. With a ttl above
 // 0 the entry is temporary, and the permanent one stays as it is beneath it.
-func (s *Store) Set(ctx context.Context, change config.Rule, ttl time.Duration) (Entry, error) {
+func (s *Store) Set(ctx context.Context, change keyspace.Rule, ttl time.Duration) (Entry, error) {
 	expires, err := expiry(ttl)
 	if err != nil {
 		return Entry{}, err
@@ -119,7 +118,7 @@ func (s *Store) Set(ctx context.Context, change config.Rule, ttl time.Duration) 
 		if err != nil {
 			return Entry{}, err
 		}
-		value, e, err := e.encode()
+		value, err := e.Value()
 		if err != nil {
 			return Entry{}, fmt.Errorf("%q: %w", change.Name, err)
 		}
@@ -144,36 +143,36 @@ func (s *Store) Set(ctx context.Context, change config.Rule, ttl time.Duration) 
 }
 
 // amend works out the entry that Set writes.
-func (s Stored) amend(change config.Rule, expires time.Time) (Entry, error) {
+func (s Stored) amend(change keyspace.Rule, expires time.Time) (Entry, error) {
 	temporary := !expires.IsZero()
 	selects := len(change.Prefixes)+len(change.Ranges) > 0 || change.Kubernetes != nil
 	switch {
 	case selects:
 	case len(change.Except)+len(change.Overrides) > 0:
 		return Entry{}, fmt.Errorf("%q: except and overrides belong to a rule: give its prefixes too", change.Name)
-	case change.Settings == config.Settings{}:
+	case change.Settings == keyspace.Settings{}:
 		return Entry{}, fmt.Errorf("%q: nothing to set: give a limit, a mode or prefixes", change.Name)
 	}
 	if override, ok := s.find(KindOverride, change.Name, temporary); ok {
-		change.Settings = overlay(*override.Settings, change.Settings)
+		change.Settings = change.Over(override.Settings)
 	}
 	old, isRule := s.find(KindRule, change.Name, temporary)
 	if !selects && !isRule {
-		return Entry{Kind: KindOverride, Name: change.Name, Settings: &change.Settings, Expires: expires}, nil
+		return Entry{KindOverride, change, expires}, nil
 	}
 	if !isRule {
 		old, isRule = s.find(KindRule, change.Name, false)
 	}
 	if isRule {
-		settings := overlay(old.Rule.Settings, change.Settings)
+		settings := change.Over(old.Settings)
 		if !selects {
-			change = *old.Rule
+			change = old.Rule
 		}
 		if change.Settings = settings; change.Overrides == nil {
-			change.Overrides = old.Rule.Overrides
+			change.Overrides = old.Overrides
 		}
 	}
-	return Entry{Kind: KindRule, Name: change.Name, Rule: &change, Expires: expires}, nil
+	return Entry{KindRule, change, expires}, nil
 }
 
 // Delete removes all that is stored under a name, temporary and malformed
@@ -216,7 +215,8 @@ func (s *Store) SetMode(ctx context.Context, allWarn bool, ttl time.Duration) er
 	if err != nil {
 		return err
 	}
-	value, e, err := Entry{Kind: KindMode, Expires: expires}.encode()
+	e := Entry{Kind: KindMode, Expires: expires}
+	value, err := e.Value()
 	if err != nil {
 		return err
 	}

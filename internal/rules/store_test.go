@@ -11,15 +11,16 @@ import (
 
 	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
-func change(name string, settings config.Settings, prefixes ...string) config.Rule {
-	return config.Rule{Name: name, Prefixes: prefixes, Settings: settings}
+func change(name string, settings config.Settings, prefixes ...string) keyspace.Rule {
+	return config.Rule{Name: name, Prefixes: prefixes, Settings: settings}.Keyspace()
 }
 
 func maxBytes(n config.Size) config.Settings { return config.Settings{MaxBytes: &n} }
 
-func set(t *testing.T, s *Store, change config.Rule, ttl time.Duration) {
+func set(t *testing.T, s *Store, change keyspace.Rule, ttl time.Duration) {
 	t.Helper()
 	if _, err := s.Set(t.Context(), change, ttl); err != nil {
 		t.Error(err)
@@ -33,7 +34,7 @@ func TestStore(t *testing.T) {
 	t.Run("a change keeps what it leaves out", func(t *testing.T) {
 		set(t, store, change("billing", config.Settings{MaxKeys: new(int64(5))}), 0)
 		set(t, store, change("billing", maxBytes(2048), "/billing/"), 0)
-		set(t, store, change("billing", config.Settings{Mode: "HARD"}), 0)
+		set(t, store, change("billing", config.Settings{Mode: "hard"}), 0)
 		reply, err := etcd.Client.Get(ctx, "/quotaproxy/rules/billing")
 		if err != nil || len(reply.Kvs) != 1 {
 			t.Fatal(reply, err)
@@ -58,7 +59,7 @@ func TestStore(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if diff := cmp.Diff([]Entry{{Kind: KindOverride, Name: "t/a", Settings: &want}}, entries); diff != "" {
+		if diff := cmp.Diff([]Entry{{Kind: KindOverride, Rule: change("t/a", want)}}, entries); diff != "" {
 			t.Error(diff)
 		}
 	})
@@ -86,9 +87,8 @@ func TestStore(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		for want, bad := range map[string]config.Rule{
+		for want, bad := range map[string]keyspace.Rule{
 			"nothing to set":      {Name: "x"},
-			"not warn or hard":    change("x", config.Settings{Mode: "strict"}),
 			"negative":            change("x", maxBytes(-1)),
 			"a name is made of":   change("x/y", maxBytes(1), "/x/"),
 			"whole segment":       change("x", maxBytes(1), "/x*"),
@@ -108,7 +108,8 @@ func TestStore(t *testing.T) {
 
 	t.Run("a malformed entry is named and can be deleted", func(t *testing.T) {
 		for value, want := range map[string]string{
-			`{"version":1,"rule":`:    "not a JSON object",
+			`{"version":1,"rule":`: "not a JSON object",
+			`{"version":1,"rule":{"name":"x","prefixes":"/x","mode":"strict"}}`: "not warn or hard",
 			`{"rule":{}}`:             `needs "version"`,
 			`{"version":2,"other":1}`: "of version 2",
 			`{"version":1,"rule":{"name":"y","prefixes":"/y"}}`:              "its key says",

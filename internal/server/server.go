@@ -1,5 +1,6 @@
 // Package server puts the parts of a running proxy together, starts them in the
-// order in which they depend on each other, and stops them in reverse.
+// order in which they depend on each other, reloads its rules and settings, and
+// stops the parts in reverse.
 package server
 
 import (
@@ -13,21 +14,18 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/spf13/pflag"
 	"go.uber.org/zap"
 
 	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
 	"github.com/quotaproxy/quotaproxy/internal/proxy/upstream"
-	"github.com/quotaproxy/quotaproxy/internal/rules"
 )
 
 // Options configures Start. Only Config is required.
 type Options struct {
 	Config *config.Config
-	// Path and Flags are what Config was loaded from. With no Path nothing is reloaded.
-	Path  string
-	Flags *pflag.FlagSet
+	// File is what OpenFile loaded Config from. With none, nothing is reloaded.
+	File *File
 
 	Log   *zap.Logger
 	Level *zap.AtomicLevel // follows log.level across reloads
@@ -39,7 +37,10 @@ type Server struct {
 	registry *prometheus.Registry
 	etcd     *upstream.Cluster
 	enforcer *enforce.Enforcer
-	rules    *rules.Live
+
+	sources     sources
+	metrics     reloadMetrics
+	reloadAsked chan struct{}
 
 	clientAddr, adminAddr net.Addr
 	draining              atomic.Bool
@@ -53,7 +54,8 @@ func Start(o Options) (*Server, error) {
 	if o.Log == nil {
 		o.Log = zap.NewNop()
 	}
-	s := &Server{Options: o, registry: prometheus.NewRegistry(), failed: make(chan error, 1)}
+	s := &Server{Options: o, registry: prometheus.NewRegistry(), failed: make(chan error, 1), reloadAsked: make(chan struct{}, 1)}
+	s.sources.config, s.metrics = o.Config, newReloadMetrics(s.registry)
 	s.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	for _, start := range []func() error{s.connect, s.startLedger, s.startAdmin, s.startKube, s.startProxy} {
 		if err := start(); err != nil {

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
@@ -62,21 +61,21 @@ func spellable(prefix string) bool {
 
 // KubernetesRules returns, for each cluster found, a rule per namespace and a
 // rule per resource, with no limits.
-func KubernetesRules(index *accounting.Index) []config.Rule {
+func KubernetesRules(index *accounting.Index) []keyspace.Rule {
 	clusters, taken := findClusters(index), names{}
-	return append(clusterRules(clusters, "namespace", taken), clusterRules(clusters, "resource", taken)...)
+	return append(clusterRules(clusters, keyspace.PerNamespace, taken), clusterRules(clusters, keyspace.PerResource, taken)...)
 }
 
-func clusterRules(clusters []cluster, per string, taken names) []config.Rule {
-	var rules []config.Rule
+func clusterRules(clusters []cluster, per keyspace.Per, taken names) []keyspace.Rule {
+	var rules []keyspace.Rule
 	for _, roots := range clusters {
-		name := per + "s"
+		name := per.String() + "s"
 		if len(clusters) > 1 {
 			name += roots[0]
 		}
 		prefixes := slices.Clone(roots)
 		prefixes[0] = cmp.Or(prefixes[0], "/")
-		rules = append(rules, config.Rule{Name: taken.claim(name), Kubernetes: &config.Kubernetes{Prefix: prefixes, Per: per}})
+		rules = append(rules, keyspace.Rule{Name: taken.claim(name), Kubernetes: &keyspace.Kubernetes{Prefixes: prefixes, Per: per}})
 	}
 	return rules
 }

@@ -7,10 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
-	"github.com/quotaproxy/quotaproxy/internal/rules"
 )
 
 const (
@@ -23,9 +21,9 @@ const (
 )
 
 // Suggest returns warn-mode rules under which every group is at most half full.
-func Suggest(index *accounting.Index) ([]config.Rule, error) {
+func Suggest(index *accounting.Index) ([]keyspace.Rule, error) {
 	clusters, taken := findClusters(index), names{}
-	suggested := clusterRules(clusters, "namespace", taken)
+	suggested := clusterRules(clusters, keyspace.PerNamespace, taken)
 	for _, node := range Tree(index, nil, 2, mostPrefixes).Children {
 		prefix := string(node.Path)
 		if !node.IsPrefix() || !spellable(prefix) || prefix == keyspace.ReservedPrefix || overlaps(clusters, prefix) {
@@ -33,13 +31,13 @@ func Suggest(index *accounting.Index) ([]config.Rule, error) {
 		}
 		// The rule around the tenants is what stops a client that invents new ones.
 		name := taken.claim(prefix)
-		suggested = append(suggested, config.Rule{Name: name, Prefixes: []string{prefix}})
+		suggested = append(suggested, keyspace.Rule{Name: name, Prefixes: []string{prefix}})
 		if node.Prefixes >= leastTenants {
-			suggested = append(suggested, config.Rule{Name: taken.claim(name + "-each"), Prefixes: []string{prefix + "{name}/"}})
+			suggested = append(suggested, keyspace.Rule{Name: taken.claim(name + "-each"), Prefixes: []string{prefix + "{name}/"}})
 		}
 	}
 
-	compiled, err := rules.Compile(suggested)
+	compiled, err := keyspace.Compile(suggested)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +68,7 @@ var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`
 
 // setLimits gives the few largest groups overrides, so that one giant does not
 // set the limit for everyone.
-func setLimits(rule *config.Rule, needs map[string]int64) {
+func setLimits(rule *keyspace.Rule, needs map[string]int64) {
 	largest := slices.SortedFunc(maps.Keys(needs), func(a, b string) int {
 		return cmp.Or(cmp.Compare(needs[b], needs[a]), cmp.Compare(a, b))
 	})
@@ -79,22 +77,22 @@ func setLimits(rule *config.Rule, needs map[string]int64) {
 	if len(largest) > 0 {
 		common = limitFor(needs[largest[giants]])
 	}
-	rule.Mode, rule.MaxBytes = keyspace.Warn.String(), &common
+	rule.Mode, rule.MaxBytes = new(keyspace.Warn), &common
 	for _, name := range largest[:giants] {
 		limit := limitFor(needs[name])
 		if limit == common {
 			break
 		}
-		override := config.Override{Match: globEscaper.Replace(name), Settings: config.Settings{MaxBytes: &limit}}
+		override := keyspace.Override{Match: globEscaper.Replace(name), Settings: keyspace.Settings{MaxBytes: &limit}}
 		if rule.Kubernetes != nil && keyspace.SystemNamespace([]byte(name)) {
 			// Naming it ends its exemption, and it should not turn hard along with the rule.
-			override.Mode = keyspace.Warn.String()
+			override.Mode = new(keyspace.Warn)
 		}
 		rule.Overrides = append(rule.Overrides, override)
 	}
 }
 
 // limitFor adds headroom and rounds up to a power of two.
-func limitFor(bytes int64) config.Size {
+func limitFor(bytes int64) int64 {
 	return 1 << bits.Len64(uint64(max(bytes*headroom, leastLimit)-1))
 }

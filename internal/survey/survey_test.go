@@ -14,7 +14,6 @@ import (
 	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
-	"github.com/quotaproxy/quotaproxy/internal/rules"
 )
 
 func init() {
@@ -84,7 +83,7 @@ func TestFindClusters(t *testing.T) {
 		if got := fmt.Sprint(findClusters(indexOf(sizes))); got != want {
 			t.Errorf("%q: found %s, want %s", keys, got, want)
 		}
-		if _, err := rules.Compile(KubernetesRules(indexOf(sizes))); err != nil {
+		if _, err := keyspace.Compile(KubernetesRules(indexOf(sizes))); err != nil {
 			t.Errorf("%q: %v", keys, err)
 		}
 	}
@@ -98,7 +97,7 @@ func TestSuggestionsAreValidAndLeaveHeadroom(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		text, err := yaml.Marshal(map[string][]config.Rule{"quotas": suggested})
+		text, err := yaml.Marshal(map[string][]config.Rule{"quotas": config.NewRules(suggested)})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -106,7 +105,7 @@ func TestSuggestionsAreValidAndLeaveHeadroom(t *testing.T) {
 		if err != nil {
 			t.Fatalf("%v in\n%s", err, text)
 		}
-		compiled, err := rules.Compile(cfg.Quotas)
+		compiled, err := keyspace.Compile(cfg.Rules())
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -123,7 +122,7 @@ func TestAGiantGetsAnOverride(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	each := suggested[slices.IndexFunc(suggested, func(r config.Rule) bool { return r.Name == "t-each" })]
+	each := suggested[slices.IndexFunc(suggested, func(r keyspace.Rule) bool { return r.Name == "t-each" })]
 	if *each.MaxBytes != 2<<20 || len(each.Overrides) != 1 || each.Overrides[0].Match != "giant" || *each.Overrides[0].MaxBytes != 128<<20 {
 		t.Errorf("got %v with %+v", each.MaxBytes, each.Overrides)
 	}

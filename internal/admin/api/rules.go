@@ -63,8 +63,6 @@ type Override struct {
 	Settings
 }
 
-var perNames = []string{keyspace.PerNamespace: "namespace", keyspace.PerResource: "resource", keyspace.PerCluster: "cluster"}
-
 // NewRules gives a policy its public shape.
 func NewRules(policy keyspace.Policy) Rules {
 	out := Rules{AllWarn: policy.AllWarn, Rules: []Rule{}, StoredOverrides: []Override{}, ResourceQuotas: []Override{}}
@@ -89,7 +87,7 @@ func NewRule(rule keyspace.Rule) Rule {
 	}
 	if k := rule.Kubernetes; k != nil {
 		out.Kubernetes = &Kubernetes{
-			Prefixes: escapeAll(k.Prefixes), Per: perNames[k.Per],
+			Prefixes: escapeAll(k.Prefixes), Per: k.Per.String(),
 			Resources: escapeAll(k.Resources), ExceptResources: escapeAll(k.ExceptResources),
 			SharedEvents: k.SharedEvents, EventsShare: k.EventsShare,
 		}
@@ -154,12 +152,12 @@ func (r Rule) selector() (keyspace.Rule, error) {
 		out.Ranges = append(out.Ranges, keyspace.Range{Start: ends[0], End: ends[1]})
 	}
 	if k := r.Kubernetes; k != nil {
-		per := slices.Index(perNames, k.Per)
-		if per < 0 {
+		per, known := keyspace.ParsePer(k.Per)
+		if !known {
 			return out, fmt.Errorf("unknown value %q of kubernetes.per", k.Per)
 		}
 		out.Kubernetes = &keyspace.Kubernetes{
-			Prefixes: unescape(k.Prefixes...), Per: keyspace.Per(per),
+			Prefixes: unescape(k.Prefixes...), Per: per,
 			Resources: unescape(k.Resources...), ExceptResources: unescape(k.ExceptResources...),
 			SharedEvents: k.SharedEvents, EventsShare: k.EventsShare,
 		}

@@ -1,13 +1,10 @@
-package rules
+package server
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,9 +14,9 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
-	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+	"github.com/quotaproxy/quotaproxy/internal/rules"
 )
 
 func tenants(size string) string {
@@ -39,46 +36,52 @@ func write(t *testing.T, path, text string) {
 	must(t, os.WriteFile(path, []byte(text), 0o600))
 }
 
-// fixture is a Live wired as in the proxy, with a watch in the follower's place.
+// fixture is a whole proxy in front of a real etcd.
 type fixture struct {
-	*Live
-	t        *testing.T
-	etcd     *etcdtest.Etcd
-	logs     *observer.ObservedLogs
-	policy   atomic.Pointer[keyspace.Policy]
-	reloaded atomic.Pointer[config.Config]
+	*Server
+	t     *testing.T
+	etcd  *etcdtest.Etcd
+	store *rules.Store
+	logs  *observer.ObservedLogs
 }
 
-func newFixture(t *testing.T, path string) *fixture {
-	cfg, err := config.Load(path, nil)
-	must(t, err)
-	core, logs := observer.New(zap.InfoLevel)
-	f := &fixture{t: t, etcd: etcdtest.Start(t), logs: logs}
-	f.Live, err = NewLive(Options{
-		Config: cfg, Path: path, Conn: etcdtest.Conn(t, f.etcd.URL), Log: zap.New(core), Registerer: prometheus.NewRegistry(),
-		Reloaded: f.reloaded.Store,
-		Apply: func(rules *keyspace.Rules, stored map[string]keyspace.Settings, allWarn bool) {
-			f.policy.Store(&keyspace.Policy{Rules: rules, Stored: stored, AllWarn: allWarn})
-		},
-	})
-	must(t, err)
-	f.file.settleShorter = f.file.settle
+func newFixture(t *testing.T) *fixture {
+	f := &fixture{t: t, etcd: etcdtest.Start(t)}
+	f.store = rules.NewStore(etcdtest.Conn(t, f.etcd.URL))
+	t.Setenv("QUOTAPROXY_ETCD_ENDPOINTS", f.etcd.URL)
+	t.Setenv("QUOTAPROXY_LISTEN", "127.0.0.1:0")
+	t.Setenv("QUOTAPROXY_ADMIN_LISTEN", "127.0.0.1:0")
 	return f
+}
+
+func (f *fixture) open(path string) Options {
+	file, cfg, err := OpenFile(path, nil)
+	must(f.t, err)
+	core, logs := observer.New(zap.InfoLevel)
+	f.logs = logs
+	return Options{Config: cfg, File: file, Log: zap.New(core)}
+}
+
+func (f *fixture) start(o Options) {
+	var err error
+	f.Server, err = Start(o)
+	must(f.t, err)
+	f.t.Cleanup(f.Stop)
 }
 
 func start(t *testing.T, path string) *fixture {
-	f := newFixture(t, path)
-	must(t, f.Load(t.Context()))
-	var running sync.WaitGroup
-	t.Cleanup(running.Wait)
-	running.Go(func() { f.Run(t.Context()) })
-	running.Go(func() {
-		for range f.etcd.Client.Watch(t.Context(), keyspace.ReservedPrefix, clientv3.WithPrefix(), clientv3.WithRev(1)) {
-			f.Changed()
-		}
-	})
+	f := newFixture(t)
+	f.start(f.open(path))
 	return f
 }
+
+func (f *fixture) set(name string, settings keyspace.Settings, ttl time.Duration, prefixes ...string) {
+	f.t.Helper()
+	_, err := f.store.Set(f.t.Context(), keyspace.Rule{Name: name, Prefixes: prefixes, Settings: settings}, ttl)
+	must(f.t, err)
+}
+
+func maxBytes(n int64) keyspace.Settings { return keyspace.Settings{MaxBytes: &n} }
 
 func startWith(t *testing.T, text string) (*fixture, string) {
 	path := filepath.Join(t.TempDir(), "q.yaml")
@@ -89,7 +92,7 @@ func startWith(t *testing.T, text string) (*fixture, string) {
 func (f *fixture) awaitLimits(group, want string) {
 	f.t.Helper()
 	etcdtest.Eventually(f.t, group+" to be "+want, func() error {
-		l := f.policy.Load().Limits(group)
+		l := f.Enforcer().Policy().Limits(group)
 		if got := fmt.Sprint(l.Mode, " ", l.MaxBytes); got != want {
 			return fmt.Errorf("it is %s", got)
 		}
@@ -128,7 +131,7 @@ func TestStoredEntriesLieOverTheFile(t *testing.T) {
 	f, path := startWith(t, tenants("10"))
 	f.awaitLimits("t/a", "hard 10")
 
-	set(t, f.store, change("t", maxBytes(20), "/other/{x}/"), 0)
+	f.set("t", maxBytes(20), 0, "/other/{x}/")
 	f.awaitLimits("t/a", "warn 20")
 	f.awaitLog("rule changed", `"max_bytes":"10B"`, `"max_bytes":"20B"`)
 	write(t, path, tenants("30"))
@@ -149,39 +152,37 @@ func TestStoredEntriesLieOverTheFile(t *testing.T) {
 	must(t, f.store.SetMode(t.Context(), false, 0))
 	f.awaitLimits("t/a", "hard 30")
 
-	set(t, f.store, change("tenant/a", maxBytes(1)), 0)
+	f.set("tenant/a", maxBytes(1), 0)
 	f.awaitLog("has no effect", "tenant/a")
 }
 
 func TestTemporaryRaiseLeavesTheOverrideBeneath(t *testing.T) {
 	f, _ := startWith(t, tenants("10"))
-	set(t, f.store, change("t/a", config.Settings{Mode: "warn", MaxBytes: new(config.Size(20))}), 0)
-	set(t, f.store, change("t/a", maxBytes(99)), time.Hour)
+	f.set("t/a", keyspace.Settings{Mode: new(keyspace.Warn), MaxBytes: new(int64(20))}, 0)
+	f.set("t/a", maxBytes(99), time.Hour)
 	f.awaitLimits("t/a", "warn 99")
 
-	set(t, f.store, change("t/a", maxBytes(99)), time.Second)
+	f.set("t/a", maxBytes(99), time.Second)
 	f.awaitLimits("t/a", "warn 20")
 }
 
 func TestExpiryIsNotALoss(t *testing.T) {
-	entry := func(name string, expires time.Time) Entry {
-		return Entry{Kind: KindOverride, Name: name, Settings: &config.Settings{}, Expires: expires}
+	entry := func(name string, expires time.Time) rules.Entry {
+		return rules.Entry{Kind: rules.KindOverride, Rule: keyspace.Rule{Name: name}, Expires: expires}
 	}
-	old := Stored{Entries: []Entry{entry("due", time.Now()), entry("early", time.Now().Add(time.Hour)), entry("permanent", time.Time{})}}
-	if lost := logStored(zap.NewNop(), old, Stored{}); lost != 2 {
+	old := rules.Stored{Entries: []rules.Entry{entry("due", time.Now()), entry("early", time.Now().Add(time.Hour)), entry("permanent", time.Time{})}}
+	if lost := logStored(zap.NewNop(), old, rules.Stored{}); lost != 2 {
 		t.Errorf("%d entries count as lost, want 2", lost)
 	}
 }
 
-func TestLoadWaitsForEtcd(t *testing.T) {
-	f := newFixture(t, "")
-	set(t, f.store, change("a", maxBytes(5), "/a/"), 0)
+func TestStoredRulesWaitForEtcd(t *testing.T) {
+	f := newFixture(t)
+	f.set("a", maxBytes(5), 0, "/a/")
 	f.etcd.Stop()
-	loaded := make(chan error, 1)
-	go func() { loaded <- f.Load(t.Context()) }()
+	f.start(f.open(""))
 	f.awaitLog("waiting for etcd")
 	f.etcd.Restart()
-	must(t, <-loaded)
 	f.awaitLimits("a", "warn 5")
 }
 
@@ -201,13 +202,13 @@ func TestBadFileLeavesTheOldRules(t *testing.T) {
 	must(t, os.Remove(path))
 	f.awaitLog("error configuration not reloaded", "no such file")
 
-	write(t, path, tenants("20")+"replicas: 2\nlisten: 127.0.0.1:1\n")
+	write(t, path, tenants("20")+"replicas: 2\naudit_interval: 1h\n")
 	f.awaitMetric(f.metrics.successful, 1)
 	f.awaitLimits("t/a", "hard 20")
 	f.awaitLog("setting changed", "setting:replicas", "old:1", "new:2")
-	f.awaitLog("needs a restart", "setting:listen")
-	if n := f.logs.FilterMessage("setting needs a restart").Len(); n != 1 || f.reloaded.Load().Replicas != 2 {
-		t.Errorf("%d settings need a restart; reloaded %+v", n, f.reloaded.Load())
+	f.awaitLog("needs a restart", "setting:audit_interval")
+	if n := f.logs.FilterMessage("setting needs a restart").Len(); n != 1 {
+		t.Errorf("%d settings need a restart", n)
 	}
 
 	f.Reload()
@@ -241,15 +242,8 @@ func TestConfigMapSwap(t *testing.T) {
 	path := filepath.Join(dir, "q.yaml")
 	must(t, os.Symlink("..data/q.yaml", path))
 	f := start(t, path)
-	touched, stop := newFile(path, nil).watch(zap.NewNop())
-	defer stop()
 	for _, size := range []string{"20", "30"} {
 		publish(size)
-		select {
-		case <-touched:
-		case <-time.After(etcdtest.Patience):
-			t.Fatal("only polling can see the swap")
-		}
 		f.awaitLimits("t/a", "hard "+size)
 	}
 }
@@ -257,19 +251,21 @@ func TestConfigMapSwap(t *testing.T) {
 func TestFileCutAtALineIsWaitedOut(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "q.yaml")
 	write(t, path, tenants("10"))
-	f := newFile(path, nil)
-	f.settle, f.settleShorter = 0, time.Hour
+	f, _, err := OpenFile(path, nil)
+	must(t, err)
+	now := time.Now()
 
 	half, _, _ := strings.Cut(tenants("20"), "  mode")
 	write(t, path, half)
-	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
-	defer cancel()
-	if cfg, err := f.load(ctx); err == nil {
-		t.Fatalf("loaded half a file: %+v", cfg.Quotas)
+	if f.poll(now) || f.poll(now.Add(settleShorter-1)) {
+		t.Fatal("half a file counts as settled")
 	}
 
 	write(t, path, tenants("20"))
-	cfg, err := f.load(t.Context())
+	if now = now.Add(settleShorter); f.poll(now) || !f.poll(now.Add(pollInterval)) {
+		t.Fatal("the whole file does not settle in exactly one poll")
+	}
+	cfg, err := f.load()
 	must(t, err)
 	if got := *cfg.Quotas[0].MaxBytes; got != 20 {
 		t.Errorf("max_bytes is %d", got)

@@ -1,4 +1,4 @@
-package rules
+package server
 
 import (
 	"encoding/json"
@@ -10,6 +10,7 @@ import (
 
 	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+	"github.com/quotaproxy/quotaproxy/internal/rules"
 )
 
 // liveSettings take effect on a reload, besides the rules.
@@ -21,7 +22,7 @@ const clockSlack = time.Minute
 // texts holds things as JSON, by name, which is how they are compared and logged.
 type texts map[string]string
 
-func text[T config.Rule | config.Settings | config.Config | Entry](v T) string {
+func text[T config.Rule | config.Settings | config.Config](v T) string {
 	data, err := json.Marshal(v)
 	if err != nil {
 		return err.Error()
@@ -48,18 +49,18 @@ func (old texts) log(log *zap.Logger, what, field string, next texts) {
 	}
 }
 
-func ruleTexts(rules []config.Rule) texts {
+func ruleTexts(list []keyspace.Rule) texts {
 	t := texts{}
-	for _, r := range rules {
-		t[r.Name] = text(r)
+	for _, r := range list {
+		t[r.Name] = text(config.NewRule(r))
 	}
 	return t
 }
 
-func overrideTexts(overrides map[string]config.Settings) texts {
+func overrideTexts(overrides map[string]keyspace.Settings) texts {
 	t := texts{}
 	for group, settings := range overrides {
-		t[group] = text(settings)
+		t[group] = text(config.NewSettings(settings))
 	}
 	return t
 }
@@ -82,9 +83,9 @@ func settingTexts(c config.Config) texts {
 	return t
 }
 
-func logChanges(log *zap.Logger, old, next InForce) {
-	ruleTexts(old.Rules).log(log, "rule", "rule", ruleTexts(next.Rules))
-	overrideTexts(old.Overrides).log(log, "stored override", "group", overrideTexts(next.Overrides))
+func logChanges(log *zap.Logger, old, next keyspace.Policy) {
+	ruleTexts(old.Rules.List()).log(log, "rule", "rule", ruleTexts(next.Rules.List()))
+	overrideTexts(old.Stored).log(log, "stored override", "group", overrideTexts(next.Stored))
 	switch {
 	case next.AllWarn && !old.AllWarn:
 		log.Warn("every group is in warn mode: no limit is enforced", zap.String("old", "configured"), zap.String("new", "warn"))
@@ -108,10 +109,10 @@ func logSettings(log *zap.Logger, started, previous, next *config.Config) {
 }
 
 // logHidden names the edits to the file that a stored rule keeps from taking effect.
-func logHidden(log *zap.Logger, old, next []config.Rule, stored Stored) {
+func logHidden(log *zap.Logger, old, next []keyspace.Rule, stored rules.Stored) {
 	before, after := ruleTexts(old), ruleTexts(next)
 	for _, e := range stored.Entries {
-		if e.Kind == KindRule && before[e.Name] != after[e.Name] {
+		if e.Kind == rules.KindRule && before[e.Name] != after[e.Name] {
 			log.Warn("the file's rule changed, but a stored rule replaces it",
 				zap.String("rule", e.Name), zap.String("old", before[e.Name]), zap.String("new", after[e.Name]))
 		}
@@ -121,8 +122,8 @@ func logHidden(log *zap.Logger, old, next []config.Rule, stored Stored) {
 // logStored reports entries that have become malformed or have gone, and
 // returns how many went without expiring. etcd does not say who deleted a key,
 // so an operator's delete is as loud as a stray one.
-func logStored(log *zap.Logger, old, next Stored) (lost int) {
-	reported, present := map[Invalid]bool{}, map[string]bool{}
+func logStored(log *zap.Logger, old, next rules.Stored) (lost int) {
+	reported, present := map[rules.Invalid]bool{}, map[string]bool{}
 	for _, bad := range old.Invalid {
 		reported[bad] = true
 	}
@@ -133,20 +134,22 @@ func logStored(log *zap.Logger, old, next Stored) (lost int) {
 	}
 	for _, e := range next.Entries {
 		present[keyspace.Escape([]byte(e.Key()))] = true
-		if e.Kind == KindRule { // Set folds an override into a rule of its name
-			present[keyspace.Escape([]byte(entryKey(KindOverride, e.Name, e.Temporary())))] = true
-		}
+		e.Kind = rules.KindOverride // Set folds an override into a rule of its name
+		present[keyspace.Escape([]byte(e.Key()))] = true
 	}
 	for _, e := range old.Entries {
-		switch key := keyspace.Escape([]byte(e.Key())); {
-		case present[key] || e.Kind == KindMode:
-		case e.Temporary() && time.Until(e.Expires) < clockSlack:
-			log.Info("temporary stored rule expired", zap.String("key", key), zap.String("old", text(e)))
-		default:
-			lost++
-			log.Error("stored rule deleted from etcd: unless `quota delete` did it, a client did, and it must be set again",
-				zap.String("key", key), zap.String("old", text(e)))
+		key := keyspace.Escape([]byte(e.Key()))
+		if present[key] || e.Kind == rules.KindMode {
+			continue
 		}
+		value, _ := e.Value() // it was read from etcd, so it is valid
+		if e.Temporary() && time.Until(e.Expires) < clockSlack {
+			log.Info("temporary stored rule expired", zap.String("key", key), zap.ByteString("old", value))
+			continue
+		}
+		lost++
+		log.Error("stored rule deleted from etcd: unless `quota delete` did it, a client did, and it must be set again",
+			zap.String("key", key), zap.ByteString("old", value))
 	}
 	return lost
 }

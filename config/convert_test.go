@@ -1,31 +1,40 @@
-package rules
+package config_test
 
 import (
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
+
 	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
-func TestCompileCarriesEverySetting(t *testing.T) {
+func TestConversionCarriesEverySetting(t *testing.T) {
 	cfg, err := config.Parse([]byte(`quotas:
 - name: ns
-  kubernetes: {prefix: /k, events: 50%, except_resources: leases}
+  kubernetes: {prefix: /k, per: namespace, events: 50%, except_resources: leases}
   mode: hard
   max_bytes: 1000
   max_keys: 10
   max_write_rate: 200/s
-  warn_at: 90%
+  warn_at: 7%
   overrides: [{match: a, reserve: 60}]
-- {name: kinds, kubernetes: {prefix: /k, per: resource}}
+- {name: kinds, kubernetes: {prefix: /k, per: resource, events: shared, resources: [events, leases]}}
 - {name: rest, ranges: {start: /k, end: /l}, except: /k/events/}
 `))
-	must(t, err)
-	compiled, err := Compile(cfg.Quotas)
-	must(t, err)
+	if err != nil {
+		t.Fatal(err)
+	}
+	compiled, err := keyspace.Compile(cfg.Rules())
+	if err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff(cfg.Quotas, config.NewRules(cfg.Rules())); diff != "" {
+		t.Errorf("there and back (-want +got):\n%s", diff)
+	}
 	want := keyspace.Limits{Mode: keyspace.Hard, MaxBytes: 500, MaxKeys: 5, Rate: keyspace.Rate{Bytes: 100, Per: time.Second},
-		WarnAt: 0.9, Kubernetes: true, Reserve: 30, Source: keyspace.SourceOverride}
+		WarnAt: 0.07, Kubernetes: true, Reserve: 30, Source: keyspace.SourceOverride}
 	if got := (keyspace.Policy{Rules: compiled}).Limits("ns/a/events"); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}

@@ -1,22 +1,22 @@
-package rules
+package server
 
 import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 )
 
-type metrics struct {
+type reloadMetrics struct {
 	successful, invalid       prometheus.Gauge
 	successes, failures, lost prometheus.Counter
 }
 
-func newMetrics(registerer prometheus.Registerer) metrics {
+func newReloadMetrics(registerer prometheus.Registerer) reloadMetrics {
 	factory := promauto.With(registerer)
 	reloads := factory.NewCounterVec(prometheus.CounterOpts{
 		Name: "quotaproxy_config_reloads_total",
 		Help: "Reloads of the configuration file.",
 	}, []string{"result"})
-	m := metrics{
+	m := reloadMetrics{
 		successes: reloads.WithLabelValues("success"),
 		failures:  reloads.WithLabelValues("failure"),
 		successful: factory.NewGauge(prometheus.GaugeOpts{
@@ -36,7 +36,7 @@ func newMetrics(registerer prometheus.Registerer) metrics {
 	return m
 }
 
-func (m metrics) reloaded(ok bool) {
+func (m reloadMetrics) reloaded(ok bool) {
 	if ok {
 		m.successful.Set(1)
 		m.successes.Inc()

@@ -1,0 +1,163 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"reflect"
+	"sync"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"go.uber.org/zap"
+	"golang.org/x/time/rate"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/quotaproxy/quotaproxy/config"
+	"github.com/quotaproxy/quotaproxy/internal/accounting/follower"
+	"github.com/quotaproxy/quotaproxy/internal/pace"
+	"github.com/quotaproxy/quotaproxy/internal/rules"
+)
+
+const (
+	storedTimeout = 5 * time.Second
+	storedRetry   = 250 * time.Millisecond
+)
+
+// sources is what the rules in force are merged from. The file and the stored
+// rules are each followed by a loop of their own, so that an absent etcd cannot
+// hold up a reload: that is when an operator needs to change when_stale.
+type sources struct {
+	sync.Mutex // held while the enforcer is told, so that changes arrive in order
+	config     *config.Config
+	stored     rules.Stored // empty until etcd has answered
+}
+
+// Reload asks for the configuration file to be read again. It does not block.
+func (s *Server) Reload() {
+	if s.File == nil || s.File.path == "" {
+		s.Log.Info("nothing to reload: there is no configuration file")
+	}
+	signal(s.reloadAsked)
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+func (s *Server) followFile(ctx context.Context) {
+	for asked := false; s.File != nil && s.File.path != ""; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.reloadAsked:
+			asked = true
+		case <-time.After(pollInterval):
+		}
+		if !s.File.poll(time.Now()) || !asked && !s.File.edited() {
+			continue
+		}
+		asked = false
+		err := s.reloadFile()
+		if err != nil {
+			s.Log.Error("configuration not reloaded: the old rules stay in force", zap.Error(err))
+		} else {
+			s.Log.Info("configuration reloaded", zap.String("file", s.File.path))
+		}
+		s.metrics.reloaded(err == nil)
+	}
+}
+
+func (s *Server) reloadFile() error {
+	next, err := s.File.load()
+	if err != nil {
+		return err
+	}
+	s.sources.Lock()
+	defer s.sources.Unlock()
+	if err := s.applyRules("file", next, s.sources.stored); err != nil {
+		return err
+	}
+	s.enforcer.SetStalePolicy(rejects(next))
+	s.enforcer.SetReplicas(next.Replicas)
+	if level, err := zap.ParseAtomicLevel(next.Log.Level); err == nil && s.Level != nil {
+		defer s.Level.SetLevel(level.Level()) // after the change has been logged
+	}
+	logSettings(s.Log, s.Config, s.sources.config, next)
+	logHidden(s.Log, s.sources.config.Rules(), next.Rules(), s.sources.stored)
+	s.sources.config = next
+	return nil
+}
+
+func rejects(cfg *config.Config) bool { return cfg.WhenStale == "reject" }
+
+// followStored reads the stored rules again at each signal of changed.
+func (s *Server) followStored(ctx context.Context, changed <-chan struct{}) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+			s.loadStored(ctx)
+		}
+	}
+}
+
+// loadStored applies the stored rules. It tries until etcd answers or ctx ends.
+func (s *Server) loadStored(ctx context.Context) {
+	complaints := map[codes.Code]*rate.Sometimes{}
+	for {
+		attempt, cancel := context.WithTimeout(ctx, storedTimeout)
+		stored, err := rules.NewStore(s.etcd.Own()).List(attempt)
+		cancel()
+		if err == nil {
+			s.setStored(stored)
+		}
+		if err == nil || ctx.Err() != nil {
+			return
+		}
+		// Another kind of fault is news: a denial often follows an etcd that was down.
+		code := status.Code(err)
+		if known, ok := errors.AsType[rpctypes.EtcdError](err); ok {
+			code = known.Code()
+		}
+		if complaints[code] == nil {
+			complaints[code] = &rate.Sometimes{Interval: 30 * time.Second}
+		}
+		complaints[code].Do(func() {
+			s.Log.Warn("waiting for etcd to give the stored rules", zap.Error(follower.WithAdvice(err, s.etcd.User())))
+		})
+		pace.Sleep(ctx, storedRetry)
+	}
+}
+
+func (s *Server) setStored(next rules.Stored) {
+	s.sources.Lock()
+	defer s.sources.Unlock()
+	s.metrics.invalid.Set(float64(len(next.Invalid)))
+	s.metrics.lost.Add(float64(logStored(s.Log, s.sources.stored, next)))
+	s.sources.stored = next
+	if err := s.applyRules("etcd", s.sources.config, next); err != nil {
+		s.Log.Error("rules not applied: the old ones stay in force", zap.Error(err))
+	}
+}
+
+func (s *Server) applyRules(source string, cfg *config.Config, stored rules.Stored) error {
+	old := s.enforcer.Policy()
+	next, err := rules.Merge(cfg.Rules(), stored)
+	if err != nil {
+		return err
+	}
+	sameOverrides := maps.Equal(overrideTexts(old.Stored), overrideTexts(next.Stored))
+	if sameOverrides && old.AllWarn == next.AllWarn && reflect.DeepEqual(old.Rules.List(), next.Rules.List()) {
+		return nil
+	}
+	s.enforcer.SetRules(next.Rules, next.Stored, next.AllWarn)
+	logChanges(s.Log.With(zap.String("source", source)), old, next)
+	logIdleOverrides(s.Log, next)
+	return nil
+}
