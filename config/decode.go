@@ -1,15 +1,16 @@
 package config
 
 import (
+	"cmp"
 	"encoding"
 	"errors"
 	"fmt"
 	"reflect"
-	"regexp"
-	"strconv"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/go-viper/mapstructure/v2"
 	"go.yaml.in/yaml/v3"
 )
 
@@ -19,242 +20,171 @@ const (
 	maxMergeDepth = 16
 )
 
-// decoder fills the schema's structs from nodes, by their yaml tags. Unlike a
-// general decoder it remembers where each setting came from, so that a fault
-// found later can be given its line.
+// setting is a part of the file that is yet to be decoded.
+type setting struct {
+	*yaml.Node
+	path   string // "quotas[2].max_bytes"
+	origin string // the variable or flag that gave it, if not the file
+	merges int    // how many "<<" led to this section
+}
+
+// decoder lets mapstructure fill the schema's structs, and hands it the file
+// one level at a time. On the way it notes where each setting came from, so
+// that a fault found later can be given its line. A map of the whole file
+// would have lost the lines, repeated keys, and each number as it was written.
 type decoder struct {
 	file    string
 	lines   map[string]int    // by path
 	origins map[string]string // by path: the variable or flag that beat the file
 	names   map[string]string // "quotas[2]" → the rule's name
 	nodes   int
+	fault   error // the first; nothing is decoded after it
 }
 
 func newDecoder(file string) *decoder {
 	return &decoder{file: file, lines: map[string]int{}, origins: map[string]string{}, names: map[string]string{}}
 }
 
-func resolve(n *yaml.Node) *yaml.Node {
-	if n.Kind == yaml.AliasNode {
-		return n.Alias
-	}
-	return n
-}
-
-// filled follows a pointer, making its target if there is none.
-func filled(v reflect.Value) reflect.Value {
-	if v.Kind() != reflect.Pointer {
-		return v
-	}
-	if v.IsNil() {
-		v.Set(reflect.New(v.Type().Elem()))
-	}
-	return v.Elem()
-}
-
-func keyOf(field reflect.StructField) string {
-	key, _, _ := strings.Cut(field.Tag.Get("yaml"), ",")
-	return key
-}
-
-// fieldsOf maps a section's keys to field indexes.
-func fieldsOf(t reflect.Type) map[string][]int {
-	fields := map[string][]int{}
-	for _, field := range reflect.VisibleFields(t) {
-		if !field.Anonymous {
-			fields[keyOf(field)] = field.Index
-		}
-	}
-	return fields
-}
-
-func (d *decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
-	if d.nodes++; d.nodes > maxNodes {
-		return problemf("", "aliases expand to more than %d values", maxNodes)
-	}
-	if n = resolve(n); isNull(n) && n.Value != "" { // "null" or "~"
-		if v.Kind() == reflect.Pointer {
-			v.SetZero()
-		}
-		return nil
-	}
-	v = filled(v)
-	switch {
-	case v.Kind() == reflect.Slice:
-		return d.decodeList(n, v, path)
-	case v.Kind() == reflect.Struct && v.Type() != reflect.TypeFor[Rate]():
-		return d.decodeSection(n, v, path, 0)
-	case n.Kind != yaml.ScalarNode:
-		return problemf(path, "expected one value, not a list or a section (text that starts with [ or { needs quotes)")
-	case (path == "mode" || strings.HasSuffix(path, ".mode")) && strings.TrimSpace(n.Value) == "":
-		// A template that lost its value must not turn a hard rule to warn.
-		return problemf(path, "has no value: write warn or hard, or remove the key")
-	}
-	if err := decodeScalar(n, v); err != nil {
-		return problemf(path, "%v", err)
-	}
-	return nil
-}
-
-func (d *decoder) decodeSection(n *yaml.Node, v reflect.Value, path string, merges int) error {
-	switch {
-	case isNull(n):
-		return nil
-	case n.Kind == yaml.ScalarNode:
-		return &problem{path: path, line: n.Line, cause: fmt.Sprintf("expected settings as \"key: value\", not %.40q", n.Value)}
-	case n.Kind != yaml.MappingNode:
-		return &problem{path: path, line: n.Line, cause: "expected settings as \"key: value\", not a list"}
-	}
-	if name := member(n, "name"); name != nil && merges == 0 && v.Type() == reflect.TypeFor[Rule]() {
-		d.names[path] = resolve(name).Value
-	}
-	if err := d.merge(member(n, "<<"), v, path, merges); err != nil {
-		return err
-	}
-	fields, seen := fieldsOf(v.Type()), map[string]int{}
-	for i := 0; i < len(n.Content); i += 2 {
-		key := n.Content[i]
-		name := strings.ToLower(strings.TrimSpace(key.Value))
-		if first, ok := seen[name]; ok {
-			return &problem{path: join(path, name), line: key.Line, cause: fmt.Sprintf("repeated key: line %d already sets it", first)}
-		}
-		if seen[name] = key.Line; name == "<<" {
-			continue
-		}
-		if fields[name] == nil {
-			if number, ok := splitNumber(n, i); ok {
-				return &problem{path: join(path, n.Content[i-2].Value), line: key.Line,
-					cause: fmt.Sprintf("%.40q has a comma: use a point for decimals (1.5Gi) and no thousands separator", number)}
+// decode fills what target points to from a setting, or from nested maps of settings.
+func (d *decoder) decode(input, target any) error {
+	filler, err := mapstructure.NewDecoder(&mapstructure.DecoderConfig{Result: target, TagName: "yaml", SquashTagOption: "inline",
+		DecodeHook: func(from, to reflect.Value) (value any, _ error) {
+			s, ok := from.Interface().(setting)
+			if !ok {
+				return from.Interface(), nil
 			}
-			return &problem{path: path, line: key.Line, cause: unknownKey(key.Value, fields)}
-		}
-		d.lines[join(path, name)] = key.Line
-		if err := d.decode(n.Content[i+1], v.FieldByIndex(fields[name]), join(path, name)); err != nil {
-			return err
-		}
+			if d.fault == nil {
+				if value, d.fault = d.unfold(s, to); d.fault == nil {
+					return value, nil
+				}
+			}
+			return nil, nil
+		}})
+	if err == nil {
+		err = filler.Decode(input)
 	}
-	return nil
+	return cmp.Or(d.fault, err)
 }
 
-// splitNumber reports whether the key at i is the tail of the number before
-// it. Between braces, YAML reads "1,5Gi" as the value 1 and a key "5Gi".
-func splitNumber(mapping *yaml.Node, i int) (number string, ok bool) {
-	if i == 0 || mapping.Style != yaml.FlowStyle || !isNull(mapping.Content[i+1]) {
-		return "", false
+// unfold returns what s gives a field like to, or nil to leave the field alone.
+func (d *decoder) unfold(s setting, to reflect.Value) (any, error) {
+	if d.nodes++; d.nodes > maxNodes {
+		return nil, problemf("", "aliases expand to more than %d values", maxNodes)
 	}
-	number = mapping.Content[i-1].Value + "," + mapping.Content[i].Value
-	return number, commaNumber.MatchString(number)
+	if s.Node = resolve(s.Node); s.origin != "" {
+		d.origins[s.path] = s.origin
+	}
+	switch null := isNull(s.Node) && s.Value != ""; { // "null" or "~", as opposed to nothing
+	case null && to.Kind() == reflect.Pointer:
+		to.SetZero()
+		return nil, nil
+	case null:
+		return nil, nil
+	case to.Kind() == reflect.Pointer:
+		return s, nil
+	case to.Kind() == reflect.Slice:
+		to.SetZero()
+		return d.list(s)
+	case to.Kind() == reflect.Struct && to.Type() != reflect.TypeFor[Rate]():
+		return d.section(s, to)
+	}
+	value, err := s.scalar(to)
+	if err != nil {
+		return nil, problemf(s.path, "%v", err)
+	}
+	return value, nil
 }
 
-var commaNumber = regexp.MustCompile(`^\d+,\d`)
-
-// merge applies YAML's "<<", which the section's own keys then beat.
-func (d *decoder) merge(n *yaml.Node, v reflect.Value, path string, depth int) error {
-	if n == nil {
-		return nil
-	}
-	sources := []*yaml.Node{n}
-	if n = resolve(n); n.Kind == yaml.SequenceNode {
-		sources = n.Content
-	}
-	for i := len(sources) - 1; i >= 0; i-- { // the first source wins
-		if d.nodes++; depth == maxMergeDepth || d.nodes > maxNodes {
-			return &problem{path: path, line: n.Line, cause: "<< is nested too deeply"}
-		}
-		if err := d.decodeSection(resolve(sources[i]), v, path, depth+1); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// decodeList also takes a single entry without its brackets.
-func (d *decoder) decodeList(n *yaml.Node, v reflect.Value, path string) error {
-	items := []*yaml.Node{n}
+func (d *decoder) section(s setting, to reflect.Value) (map[string]any, error) {
 	switch {
-	case isNull(n):
-		items = nil
-	case n.Kind == yaml.SequenceNode:
-		items = n.Content
-	case n.Kind == yaml.ScalarNode && strings.Contains(n.Value, ","):
+	case s.Kind != yaml.MappingNode && !isNull(s.Node):
+		return nil, &problem{path: s.path, line: s.Line, cause: `expected settings as "key: value", not a list or one value`}
+	case s.merges > maxMergeDepth:
+		return nil, &problem{path: s.path, line: s.Line, cause: "<< is nested too deeply"}
+	}
+	if name := member(s.Node, "name"); name != nil && s.merges == 0 && to.Type() == reflect.TypeFor[Rule]() {
+		d.names[s.path] = resolve(name).Value
+	}
+	// The section's own keys beat what "<<" merges in, and there the first source wins.
+	for _, source := range slices.Backward(entries(member(s.Node, "<<"))) {
+		if err := d.decode(setting{Node: source, path: s.path, merges: s.merges + 1}, to.Addr().Interface()); err != nil {
+			return nil, err
+		}
+	}
+	known, members := keysOf(to.Type()), map[string]any{}
+	for pair := range slices.Chunk(s.Content, 2) {
+		key, name := pair[0], strings.ToLower(strings.TrimSpace(pair[0].Value))
+		path := join(s.path, name)
+		if members[name] != nil {
+			return nil, &problem{path: path, line: key.Line, cause: fmt.Sprintf("repeated key: line %d already sets it", d.lines[path])}
+		}
+		if known[name] == nil && name != "<<" {
+			return nil, &problem{path: s.path, line: key.Line, cause: unknownKey(key.Value, known)}
+		}
+		d.lines[path], members[name] = key.Line, setting{Node: pair[1], path: path}
+	}
+	return members, nil
+}
+
+// keysOf gives the type of each of a section's keys.
+func keysOf(section reflect.Type) map[string]reflect.Type {
+	keys := map[string]reflect.Type{}
+	for _, field := range reflect.VisibleFields(section) {
+		if key, _, _ := strings.Cut(field.Tag.Get("yaml"), ","); key != "" {
+			keys[key] = field.Type
+		}
+	}
+	return keys
+}
+
+func (d *decoder) list(s setting) (list []setting, _ error) {
+	items := entries(s.Node)
+	if s.Kind == yaml.ScalarNode && strings.Contains(s.Value, ",") {
 		// A comma may be part of a key, but not of an endpoint or a resource.
-		if key := path[strings.LastIndex(path, ".")+1:]; key == "prefixes" || key == "prefix" || key == "except" {
-			return problemf(path, `%q could be one prefix or several: write a list, like ["/a/", "/b/"]`, n.Value)
+		if slices.Contains([]string{"prefixes", "prefix", "except"}, s.key()) {
+			return nil, problemf(s.path, `%q could be one prefix or several: write a list, like ["/a/", "/b/"]`, s.Value)
 		}
-		items = nil
-		for text := range strings.SplitSeq(n.Value, ",") {
-			items = append(items, scalarNode(strings.TrimSpace(text), n.Line))
-		}
+		items = convertAll(strings.Split(s.Value, ","), func(text string) *yaml.Node { return scalarNode(strings.TrimSpace(text), s.Line) })
 	}
-	v.SetZero()
-	v.Grow(len(items))
-	v.SetLen(len(items))
 	for i, entry := range items {
-		d.lines[item(path, i)] = entry.Line
-		if isNull(resolve(entry)) {
-			return problemf(item(path, i), "the entry is empty")
+		path := item(s.path, i)
+		if d.lines[path] = entry.Line; isNull(resolve(entry)) {
+			return nil, problemf(path, "the entry is empty")
 		}
-		if err := d.decode(entry, v.Index(i), item(path, i)); err != nil {
-			return err
-		}
+		list = append(list, setting{Node: entry, path: path})
 	}
-	return nil
+	return list, nil
 }
 
-func decodeScalar(n *yaml.Node, v reflect.Value) error {
-	text := n.Value
-	if n.Style == 0 {
+func (s setting) key() string { return s.path[strings.LastIndex(s.path, ".")+1:] }
+
+func (s setting) scalar(to reflect.Value) (any, error) {
+	text := s.Value
+	if s.Style == 0 {
 		text = strings.TrimSpace(text) // YAML itself keeps no-break spaces
-		if strings.IndexAny(text, "“”‘’„«") == 0 {
-			return fmt.Errorf("%s is in typographic quotes: use plain ones", text)
-		}
 	}
-	if text == "" && v.Kind() != reflect.String {
-		return errors.New("has no value: give one or remove the key")
-	}
-	switch target := v.Addr().Interface().(type) {
-	case *string:
-		if n.Tag == "!!binary" {
-			return n.Decode(target)
-		}
-		*target = text
-	case encoding.TextUnmarshaler:
-		return target.UnmarshalText([]byte(text))
-	case *time.Duration:
-		var err error
-		*target, err = ParseDuration(text)
-		return err
-	case *bool:
-		switch strings.ToLower(text) {
-		case "true", "yes", "on", "1":
-			*target = true
-		case "false", "no", "off", "0":
-			*target = false
-		default:
-			return fmt.Errorf("%q is not true or false", text)
-		}
-	default:
-		count, err := parseCount(text)
-		if err != nil {
-			return err
-		}
-		if v.OverflowInt(count) {
-			return fmt.Errorf("%q is too large", text)
-		}
-		v.SetInt(count)
-	}
-	return nil
-}
-
-func parseCount(text string) (int64, error) {
-	n, err := strconv.ParseInt(strings.ReplaceAll(strings.TrimSpace(text), "_", ""), 10, 64)
 	switch {
-	case n < 0:
-		return 0, fmt.Errorf("%q is negative", text)
-	case n > maxSize:
-		return 0, fmt.Errorf("%q is too large", text)
-	case err != nil:
-		return 0, fmt.Errorf("%q is not a whole number: write digits only, like 50000", text)
+	case s.Kind != yaml.ScalarNode:
+		return nil, errors.New("expected one value, not a list or a section (text that starts with [ or { needs quotes)")
+	case s.Style == 0 && strings.IndexAny(text, "“”‘’„«") == 0:
+		// It would be a valid prefix that selects nothing.
+		return nil, fmt.Errorf("%s is in typographic quotes: use plain ones", text)
+	case text == "" && to.Kind() != reflect.String, s.key() == "mode" && strings.TrimSpace(text) == "":
+		// A template that lost its value must not turn a hard rule to warn.
+		return nil, errors.New("has no value: give one or remove the key")
 	}
-	return n, nil
+	switch target := to.Addr().Interface().(type) {
+	case *string:
+		if s.Tag == "!!binary" {
+			return nil, s.Decode(target)
+		}
+		return text, nil
+	case encoding.TextUnmarshaler:
+		return nil, target.UnmarshalText([]byte(text))
+	case *time.Duration:
+		return ParseDuration(text)
+	case *bool:
+		return parseSwitch(text)
+	}
+	return parseCount(text)
 }

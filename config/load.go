@@ -1,11 +1,13 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -28,9 +30,6 @@ var flagNames = map[string]string{
 // variables, which beat the file. The file is TOML if its name ends in .toml,
 // and otherwise YAML or JSON. An empty path means no file; flags may be nil.
 func Load(path string, flags *pflag.FlagSet) (*Config, error) {
-	if path == "" {
-		return LoadText("", nil, flags)
-	}
 	data, err := readFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("read configuration: %w", err)
@@ -38,66 +37,10 @@ func Load(path string, flags *pflag.FlagSet) (*Config, error) {
 	return LoadText(path, data, flags)
 }
 
-// LoadText is Load for a file that has been read already.
-func LoadText(path string, data []byte, flags *pflag.FlagSet) (*Config, error) {
-	c, d := Default(), newDecoder(path)
-	if err := d.decodeFile(data, c); err != nil {
-		return nil, err
-	}
-	if err := d.overlay(c, flags); err != nil {
-		return nil, err
-	}
-	if err := d.locate(c.validate()); err != nil {
-		return nil, err
-	}
-	return c, nil
-}
-
-// Parse reads and validates YAML or JSON, with no environment and no flags.
-func Parse(data []byte) (*Config, error) {
-	c, d := Default(), newDecoder("")
-	if err := d.decodeFile(data, c); err != nil {
-		return nil, err
-	}
-	if err := d.locate(c.validate()); err != nil {
-		return nil, err
-	}
-	return c, nil
-}
-
-// ParseRule reads and validates one rule in YAML or JSON.
-func ParseRule(data []byte) (Rule, error) {
-	var r Rule
-	if err := decodePart(data, reflect.ValueOf(&r).Elem()); err != nil {
-		return Rule{}, err
-	}
-	if err := r.validate(); err != nil {
-		return Rule{}, err
-	}
-	return r, nil
-}
-
-// ParseSettings reads and validates one set of limits in YAML or JSON.
-func ParseSettings(data []byte) (Settings, error) {
-	var s Settings
-	if err := decodePart(data, reflect.ValueOf(&s).Elem()); err != nil {
-		return Settings{}, err
-	}
-	if err := s.validate(""); err != nil {
-		return Settings{}, err
-	}
-	return s, nil
-}
-
-func decodePart(data []byte, into reflect.Value) error {
-	root, err := parseYAML(data)
-	if err != nil {
-		return err
-	}
-	return newDecoder("").decode(root, into, "")
-}
-
 func readFile(path string) ([]byte, error) {
+	if path == "" {
+		return nil, nil
+	}
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -106,97 +49,108 @@ func readFile(path string) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(f, maxFileSize+1))
 }
 
-func (d *decoder) decodeFile(data []byte, c *Config) error {
+// LoadText is Load for a file that has been read already.
+func LoadText(path string, data []byte, flags *pflag.FlagSet) (*Config, error) {
+	return newDecoder(path).config(data, overlay(flags))
+}
+
+// Parse reads and validates YAML or JSON, with no environment and no flags.
+func Parse(data []byte) (*Config, error) { return newDecoder("").config(data, nil) }
+
+// ParseRule reads and validates one rule in YAML or JSON.
+func ParseRule(data []byte) (Rule, error) { return parsePart(data, (*Rule).validate) }
+
+// ParseSettings reads and validates one set of limits in YAML or JSON.
+func ParseSettings(data []byte) (Settings, error) {
+	return parsePart(data, func(s *Settings) error { return s.validate("") })
+}
+
+func parsePart[T Rule | Settings](data []byte, validate func(*T) error) (none T, _ error) {
+	root, err := parseYAML(data)
+	if err != nil {
+		return none, err
+	}
+	var part T
+	if err := cmp.Or(newDecoder("").decode(setting{Node: root}, &part), validate(&part)); err != nil {
+		return none, err
+	}
+	return part, nil
+}
+
+func (d *decoder) config(data []byte, overlay map[string]any) (*Config, error) {
 	if len(data) > maxFileSize {
-		return d.locate(problemf("", "the configuration is larger than %s", Size(maxFileSize)))
+		return nil, d.locate(problemf("", "the configuration is larger than %s", Size(maxFileSize)))
 	}
 	parse := parseYAML
 	if strings.EqualFold(filepath.Ext(d.file), ".toml") {
 		parse = parseTOML
 	}
 	root, err := parse(data)
-	if err == nil {
-		err = takeVersion(root)
+	if err != nil {
+		return nil, d.locate(err)
 	}
-	if err == nil {
-		err = d.decode(root, reflect.ValueOf(c).Elem(), "")
+	c := Default()
+	if err := cmp.Or(takeVersion(root), d.decode(setting{Node: root}, c), d.decode(overlay, c), c.validate()); err != nil {
+		return nil, d.locate(err)
 	}
-	return d.locate(err)
+	return c, nil
 }
 
 // takeVersion checks and removes the "version" key. It comes before all else,
 // since a newer file would otherwise fail on some key it introduced.
 func takeVersion(root *yaml.Node) error {
-	seen := false
-	for i := 0; root.Kind == yaml.MappingNode && i < len(root.Content); {
-		key, value := root.Content[i], root.Content[i+1]
-		if !strings.EqualFold(key.Value, "version") {
-			i += 2
-			continue
-		}
-		switch n, err := parseCount(value.Value); {
-		case seen:
-			return &problem{line: key.Line, path: "version", cause: "repeated key"}
-		case err != nil || n == 0:
-			return &problem{line: key.Line, path: "version", cause: fmt.Sprintf("%q is not a version: write %d", value.Value, version)}
-		case n > version:
-			return &problem{line: key.Line, path: "version",
-				cause: fmt.Sprintf("the file is of version %d, and this quotaproxy reads up to version %d: upgrade quotaproxy", n, version)}
-		}
-		seen, root.Content = true, append(root.Content[:i], root.Content[i+2:]...)
+	value := member(root, "version")
+	if value == nil || root.Kind != yaml.MappingNode {
+		return nil
 	}
-	return nil
+	i := slices.Index(root.Content, value)
+	root.Content = slices.Delete(root.Content, i-1, i+1)
+	p := &problem{line: value.Line, path: "version"}
+	switch n, err := parseCount(value.Value); {
+	case err != nil || n == 0:
+		p.cause = fmt.Sprintf("%q is not a version: write %d", value.Value, version)
+	case n > version:
+		p.cause = fmt.Sprintf("the file is of version %d, and this quotaproxy reads up to version %d: upgrade quotaproxy", n, version)
+	case member(root, "version") != nil:
+		p.cause = "repeated key"
+	default:
+		return nil
+	}
+	return p
 }
 
-// overlay applies the environment and the flags. Viper ranks those two; the
-// file does not go through it, because it would lose lines and repeated keys.
-func (d *decoder) overlay(c *Config, flags *pflag.FlagSet) error {
+// overlay returns the settings that variables and flags give, as viper ranks them.
+func overlay(flags *pflag.FlagSet) map[string]any {
 	v := viper.New()
 	for _, path := range settingPaths(reflect.TypeFor[Config](), "") {
 		origin := "QUOTAPROXY_" + strings.ToUpper(strings.ReplaceAll(path, ".", "_"))
-		if err := v.BindEnv(path, origin); err != nil {
-			return err
-		}
+		v.MustBindEnv(path, origin)
 		if flags != nil && flags.Changed(flagNames[path]) {
 			origin = "--" + flagNames[path]
-			if err := v.BindPFlag(path, flags.Lookup(flagNames[path])); err != nil {
-				return err
+			_ = v.BindPFlag(path, flags.Lookup(flagNames[path])) // fails only with no flag
+		}
+		if v.IsSet(path) {
+			text := v.GetString(path)
+			if list, ok := v.Get(path).([]string); ok {
+				text = strings.Join(list, ",")
 			}
-		}
-		if !v.IsSet(path) {
-			continue
-		}
-		text := v.GetString(path)
-		if list, ok := v.Get(path).([]string); ok {
-			text = strings.Join(list, ",")
-		}
-		field := reflect.ValueOf(c).Elem()
-		for name := range strings.SplitSeq(path, ".") {
-			field = filled(field)
-			field = field.FieldByIndex(fieldsOf(field.Type())[name])
-		}
-		d.origins[path] = origin
-		if err := d.decode(scalarNode(text, 0), field, path); err != nil {
-			return d.locate(err)
+			v.Set(path, setting{Node: scalarNode(text, 0), path: path, origin: origin})
 		}
 	}
-	return nil
+	return v.AllSettings()
 }
 
 // settingPaths lists every setting that a variable can hold: all but the rules.
-func settingPaths(t reflect.Type, parent string) []string {
-	var paths []string
-	for _, field := range reflect.VisibleFields(t) {
-		path, t := join(parent, keyOf(field)), field.Type
-		if t.Kind() == reflect.Pointer {
-			t = t.Elem()
+func settingPaths(t reflect.Type, path string) (paths []string) {
+	switch {
+	case t.Kind() == reflect.Pointer:
+		return settingPaths(t.Elem(), path)
+	case t.Kind() == reflect.Struct:
+		for key, field := range keysOf(t) {
+			paths = append(paths, settingPaths(field, join(path, key))...)
 		}
-		switch {
-		case t.Kind() == reflect.Struct:
-			paths = append(paths, settingPaths(t, path)...)
-		case path != "quotas":
-			paths = append(paths, path)
-		}
+	case path != "quotas":
+		return []string{path}
 	}
 	return paths
 }

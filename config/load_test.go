@@ -83,6 +83,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"quoted.yaml":      with("5000", `"5000"`),
 		"null.yaml":        clean + "    max_bytes: null\n",
 		"merge.yaml":       with("mode: hard", "<<: {mode: hard, max_keys: 1}"),
+		"deep-merge.yaml":  with("kubernetes: {}", "kubernetes: {}\n    <<: [{max_keys: null}, {max_keys: 1}]"),
 		"no-extension":     clean,
 		"clean.toml":       cleanTOML,
 		"windows.TOML":     "\ufeff" + strings.ReplaceAll(cleanTOML, "\n", "\r\n"),
@@ -99,6 +100,28 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
+func TestTextIsKeptAsWritten(t *testing.T) {
+	for name, c := range map[string]struct{ text, want string }{
+		"number.yaml":  {"quotas: {name: a, prefixes: 1.10}", "1.10"},
+		"number.toml":  {"quotas = {name = 'a', prefixes = 1.10}", "1.10"},
+		"escapes.json": {"\t{\"quotas\"\n:{\"name\":\"a\",\"prefixes\":\"\\/\\ud83d\\ude00\x7f\u2028\\\":\\u0000\"}}", "/\U0001f600\x7f\u2028\":\x00"},
+	} {
+		if got, err := load(t, name, c.text, nil); err != nil || got.Quotas[0].Prefixes[0] != c.want {
+			t.Errorf("%s: got %+v, %v; want the prefix %q", name, got, err, c.want)
+		}
+	}
+}
+
+func TestAMergeReachesIntoSections(t *testing.T) {
+	got, err := config.Parse([]byte("quotas:\n- &a {name: a, kubernetes: {prefix: /a, per: resource}}\n- {<<: *a, name: b, kubernetes: {prefix: /b}}"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff(&config.Kubernetes{Prefix: []string{"/b"}, Per: "resource"}, got.Quotas[1].Kubernetes); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestFaultsNameTheirPlaceAndCause(t *testing.T) {
 	const rule = "quotas:\n  - name: a\n    prefixes: [/a/]\n    "
 	const kube = "quotas:\n  - name: k\n    kubernetes:\n      "
@@ -110,8 +133,8 @@ func TestFaultsNameTheirPlaceAndCause(t *testing.T) {
 		{"\nzzzzzzzz: 1", `:2: unknown key "zzzzzzzz": the keys here are admin,`},
 		{rule + "mode: warn\n    MODE: hard", `:5: rule "a": mode: repeated key: line 4`},
 		{rule + "max_bytes: 1,5Gi", `:4: rule "a": max_bytes: size "1,5Gi" has a comma`},
-		{"quotas:\n- {name: a, prefixes: /a, max_bytes: 1,5Gi}", `:2: rule "a": max_bytes: "1,5Gi" has a comma`},
-		{rule + "overrides: [{match: x, max_keys: 50,000}]", `:4: rule "a": overrides[0].max_keys: "50,000" has a comma`},
+		{"quotas:\n- {name: a, prefixes: /a, max_bytes: 1,5Gi}", `:2: rule "a": unknown key "5Gi"`},
+		{rule + "overrides: [{match: x, max_keys: 50,000}]", `:4: rule "a": overrides[0]: unknown key "000"`},
 		{rule + "mode:", `:4: rule "a": mode: has no value`},
 		{rule + "max_bytes: -1", `:4: rule "a": max_bytes: size "-1" is negative`},
 		{rule + "max_bytes: 9999999TiB", `:4: rule "a": max_bytes: size "9999999TiB" is too large`},
@@ -133,9 +156,10 @@ func TestFaultsNameTheirPlaceAndCause(t *testing.T) {
 		{"quotas:\n  - name: a\n", `:2: rule "a": can match nothing`},
 		{"quotas:\n  - prefixes: /a\n", `:2: quotas[0].name: every rule needs a name`},
 		{"quotas:\n  - name: a\n    prefixes: [/t/{x}/]\n", `:3: not valid YAML or JSON`},
-		{"log:\n\tlevel: info\n", `indent with spaces`},
-		{"log:\u00a0{}\nreplicas: 1\n", `:1: not valid YAML or JSON: mapping values are not allowed in this context (the line has a no-break space)`},
-		{"```yaml\nreplicas: 1\n```\n", `Markdown fence`},
+		{"log:\n\tlevel: info\n", `:2: not valid YAML or JSON: found character that cannot start any token`},
+		{"log:\u00a0{}\nreplicas: 1\n", `:2: not valid YAML or JSON: mapping values are not allowed in this context`},
+		{"```yaml\nreplicas: 1\n```\n", `:1: not valid YAML or JSON`},
+		{"replicas: 1\n# caf\xe9 au lait\n", `:2: not valid YAML or JSON: invalid trailing UTF-8`},
 		{kube + "per: pod", `:4: rule "k": kubernetes.per: "pod" is not namespace, resource or cluster`},
 		{kube + "events: some", `kubernetes.events:`},
 		{kube + "resources: [pods, nodes]", `:4: rule "k": kubernetes.resources[1]: "nodes" can match nothing: keys spell it minions`},

@@ -4,9 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/agnivade/levenshtein"
 )
 
 // problem is a fault in the configuration, before it is given a place.
@@ -58,42 +61,13 @@ func (d *decoder) locate(err error) error {
 }
 
 // unknownKey explains a key that a section does not have.
-func unknownKey(key string, known map[string][]int) string {
+func unknownKey(key string, known map[string]reflect.Type) string {
+	key = fmt.Sprintf("%.64s", key)
 	names := slices.Sorted(maps.Keys(known))
-	if name := nearest(key, names); name != "" {
-		return fmt.Sprintf("unknown key %q: did you mean %q?", key, name)
+	distance := func(name string) int { return levenshtein.ComputeDistance(strings.ToLower(key), name) }
+	nearest := slices.MinFunc(names, func(a, b string) int { return distance(a) - distance(b) })
+	if distance(nearest) <= max(2, len(key)/3) {
+		return fmt.Sprintf("unknown key %q: did you mean %q?", key, nearest)
 	}
-	return fmt.Sprintf("unknown key %.64q: the keys here are %s", key, strings.Join(names, ", "))
-}
-
-// nearest returns the candidate that word is most likely a slip for, or "".
-func nearest(word string, candidates []string) string {
-	if len(word) > 64 {
-		return ""
-	}
-	best, least := "", max(2, len(word)/3)+1
-	for _, candidate := range candidates {
-		if d := editDistance(strings.ToLower(word), candidate); d < least && d < len(candidate) {
-			best, least = candidate, d
-		}
-	}
-	return best
-}
-
-func editDistance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0]++
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j+1]+1, row[j]+1)
-		}
-	}
-	return row[len(b)]
+	return fmt.Sprintf("unknown key %q: the keys here are %s", key, strings.Join(names, ", "))
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"regexp"
 	"slices"
@@ -15,20 +14,22 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// Every format is first read into a tree of YAML nodes, which keeps what a map
-// would lose: lines, repeated keys, and each number as it was written.
-
-var yamlError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
+// Every format is first read into a tree of YAML nodes.
 
 const byteOrderMark = "\ufeff"
 
+var (
+	yamlError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
+	// The library gives these one line too early: it counts from 0 for faults of
+	// grammar, and leaves out the line of a bad token if that is the first.
+	lineTooEarly = regexp.MustCompile(`^yaml: ((line \d+: )?did not find expected (key|node|'[,-]|<)|found |mapping )`)
+	jsonString   = regexp.MustCompile(`"(?:[^"\\]|\\.)*"(?:\s*:)?`)
+)
+
 // parseYAML also reads JSON.
 func parseYAML(data []byte) (*yaml.Node, error) {
-	// The YAML parser lacks some of JSON's escapes, such as "\/".
 	if text := bytes.TrimPrefix(data, []byte(byteOrderMark)); json.Valid(text) && utf8.Valid(text) {
-		tokens := json.NewDecoder(bytes.NewReader(text))
-		tokens.UseNumber()
-		return jsonNode(tokens, indexLines(text))
+		data = jsonString.ReplaceAllFunc(bytes.ReplaceAll(text, []byte("\t"), []byte(" ")), asYAML)
 	}
 	root := &yaml.Node{Kind: yaml.MappingNode}
 	for documents := yaml.NewDecoder(bytes.NewReader(data)); ; {
@@ -47,39 +48,46 @@ func parseYAML(data []byte) (*yaml.Node, error) {
 	}
 }
 
-// likelySlips explain syntax errors, whose own text and line seldom do: the
-// parser names the line where the enclosing block began, or none.
-var likelySlips = []struct {
-	line *regexp.Regexp
-	hint string
-}{
-	{regexp.MustCompile(`^ *\t\s*[\w-]`), "indent with spaces, not tabs"},
-	{regexp.MustCompile(`^[^#"']*(\[[^#"']*/\{|: +\*([^\w]|$))`), `put patterns that hold { or * in quotes, like "/t/{tenant}/"`},
-	{regexp.MustCompile(`^[^#"']*\x{a0}`), "the line has a no-break space"},
-	{regexp.MustCompile("^\\s*```"), "remove the Markdown fence"},
-	{regexp.MustCompile(`^\s*//`), "JSON has no comments, and YAML's start with #"},
-}
-
 func syntaxProblem(data []byte, err error) error {
 	parts := yamlError.FindStringSubmatch(err.Error())
 	line, _ := strconv.Atoi(parts[1]) // 0 if the parser gave none
-	p := &problem{line: line, cause: "not valid YAML or JSON: " + parts[2]}
-	utf16 := bytes.HasPrefix(data, []byte("\xff\xfe")) || bytes.HasPrefix(data, []byte("\xfe\xff"))
-	for i, text := range bytes.Split(data, []byte("\n")) {
-		if utf16 {
-			continue
-		}
-		if !utf8.Valid(text) {
-			return &problem{line: i + 1, cause: "the text is not UTF-8: save the file as UTF-8"}
-		}
-		for _, slip := range likelySlips {
-			// A stray word is noticed only on the line after it.
-			if i+2 >= line && slip.line.Match(text) {
-				return &problem{line: i + 1, cause: p.cause + " (" + slip.hint + ")"}
-			}
-		}
+	if lineTooEarly.MatchString(err.Error()) {
+		line++
+	} else if strings.Contains(parts[2], "UTF-8") {
+		line = 1 + slices.IndexFunc(bytes.Split(data, []byte("\n")), func(text []byte) bool { return !utf8.Valid(text) })
 	}
-	return p
+	return &problem{line: line, cause: "not valid YAML or JSON: " + parts[2]}
+}
+
+// asYAML respells a match of jsonString. The YAML parser lacks some of JSON's
+// escapes, such as "\/", and wants a key's colon on the key's line.
+func asYAML(match []byte) []byte {
+	var text string
+	end := bytes.LastIndexByte(match, '"') + 1
+	_ = json.Unmarshal(match[:end], &text) // the whole file is valid JSON
+	quoted := strconv.AppendQuoteToASCII(nil, text)
+	if space, isKey := bytes.CutSuffix(match[end:], []byte(":")); isKey {
+		return append(append(quoted, ':'), space...)
+	}
+	return quoted
+}
+
+func resolve(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
+	}
+	return n
+}
+
+// entries returns a list's entries. A single one needs no brackets.
+func entries(n *yaml.Node) []*yaml.Node {
+	if n == nil || isNull(resolve(n)) {
+		return nil
+	}
+	if n = resolve(n); n.Kind == yaml.SequenceNode {
+		return n.Content
+	}
+	return []*yaml.Node{n}
 }
 
 func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }
@@ -96,49 +104,4 @@ func member(mapping *yaml.Node, key string) *yaml.Node {
 		}
 	}
 	return nil
-}
-
-func jsonNode(tokens *json.Decoder, lines lineIndex) (*yaml.Node, error) {
-	token, err := tokens.Token()
-	if err != nil {
-		return nil, err
-	}
-	n := &yaml.Node{Line: lines.at(int(tokens.InputOffset()))}
-	switch token {
-	case json.Delim('{'):
-		n.Kind = yaml.MappingNode
-	case json.Delim('['):
-		n.Kind = yaml.SequenceNode
-	case nil:
-		n.Kind, n.Tag, n.Value = yaml.ScalarNode, "!!null", "null"
-		return n, nil
-	default:
-		return scalarNode(fmt.Sprint(token), n.Line), nil
-	}
-	for tokens.More() {
-		child, err := jsonNode(tokens, lines)
-		if err != nil {
-			return nil, err
-		}
-		n.Content = append(n.Content, child)
-	}
-	_, err = tokens.Token() // the closing bracket
-	return n, err
-}
-
-// lineIndex holds the offset of each newline.
-type lineIndex []int
-
-func indexLines(data []byte) (lines lineIndex) {
-	for i, c := range data {
-		if c == '\n' {
-			lines = append(lines, i)
-		}
-	}
-	return lines
-}
-
-func (l lineIndex) at(offset int) int {
-	before, _ := slices.BinarySearch(l, offset)
-	return before + 1
 }

@@ -3,13 +3,15 @@ package config
 import (
 	"bytes"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2/unstable"
 	"go.yaml.in/yaml/v3"
 )
 
-// tomlTree builds nodes from TOML's expressions.
+// tomlTree builds nodes from TOML's expressions. The library's own decoder
+// keeps no lines.
 type tomlTree struct {
 	parser   unstable.Parser
 	lines    lineIndex
@@ -107,4 +109,21 @@ func addMember(mapping, key *yaml.Node, kind yaml.Kind) *yaml.Node {
 	n := &yaml.Node{Kind: kind, Line: key.Line}
 	mapping.Content = append(mapping.Content, key, n)
 	return n
+}
+
+// lineIndex holds the offset of each newline.
+type lineIndex []int
+
+func indexLines(data []byte) (lines lineIndex) {
+	for i, c := range data {
+		if c == '\n' {
+			lines = append(lines, i)
+		}
+	}
+	return lines
+}
+
+func (l lineIndex) at(offset int) int {
+	before, _ := slices.BinarySearch(l, offset)
+	return before + 1
 }

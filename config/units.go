@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/big"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -180,4 +181,25 @@ func (p Percent) MarshalText() ([]byte, error) { return []byte(p.String()), nil 
 func (p *Percent) UnmarshalText(text []byte) (err error) {
 	*p, err = ParsePercent(string(text))
 	return err
+}
+
+func parseCount(text string) (int64, error) {
+	n, err := strconv.ParseInt(strings.ReplaceAll(strings.TrimSpace(text), "_", ""), 10, 64)
+	switch {
+	case n < 0:
+		return 0, fmt.Errorf("%q is negative", text)
+	case n > maxSize:
+		return 0, fmt.Errorf("%q is too large", text)
+	case err != nil:
+		return 0, fmt.Errorf("%q is not a whole number: write digits only, like 50000", text)
+	}
+	return n, nil
+}
+
+func parseSwitch(text string) (bool, error) {
+	i := slices.Index([]string{"false", "true", "no", "yes", "off", "on", "0", "1"}, strings.ToLower(text))
+	if i < 0 {
+		return false, fmt.Errorf("%q is not true or false", text)
+	}
+	return i%2 == 1, nil
 }
