@@ -9,6 +9,7 @@ linters:
     - copyloopvar
     - depguard
     - errorlint
+    - forbidigo
     - misspell
     - nilerr
     - nolintlint
@@ -19,6 +20,11 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - {pattern: '^time\.(Now|Since|Until|Sleep|After|AfterFunc|Tick|NewTimer|NewTicker)$', msg: the judge is told the time}
+        - {pattern: '^(fmt\.(Print|Fprint|Scan|Fscan).*|print|println)$', msg: the judge does no I/O}
     depguard:
       # Imports point one way: keyspace < accounting < enforce < proxy < the rest.
       rules:
@@ -39,15 +45,41 @@ linters:
             - github.com/quotaproxy/quotaproxy/internal/protowalk
           deny:
             - {pkg: github.com/quotaproxy/quotaproxy, desc: "accounting imports only keyspace, pace and protowalk"}
-        enforce:
-          files: ["**/internal/enforce/**", "!$test"]
+        judge:
+          files: ["**/internal/enforce/judge/**", "!$test"]
+          # No lock, context, log or I/O. forbidigo keeps out the clock and printing.
+          list-mode: strict
+          allow:
+            - github.com/quotaproxy/quotaproxy/internal/keyspace$
+            - github.com/quotaproxy/quotaproxy/internal/accounting$
+            - bytes$
+            - cmp$
+            - errors$
+            - fmt$
+            - maps$
+            - math$
+            - slices$
+            - sort$
+            - time$
+        activity:
+          files: ["**/internal/activity/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/quotaproxy/quotaproxy/internal/keyspace
             - github.com/quotaproxy/quotaproxy/internal/accounting$
+          deny:
+            - {pkg: github.com/quotaproxy/quotaproxy, desc: activity imports only accounting and keyspace}
+        enforce:
+          files: ["**/internal/enforce/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/quotaproxy/quotaproxy/internal/keyspace
+            - github.com/quotaproxy/quotaproxy/internal/accounting$
+            - github.com/quotaproxy/quotaproxy/internal/activity
+            - github.com/quotaproxy/quotaproxy/internal/enforce/judge
             - github.com/quotaproxy/quotaproxy/internal/pace
           deny:
-            - {pkg: github.com/quotaproxy/quotaproxy, desc: "enforce imports only accounting, keyspace and pace"}
+            - {pkg: github.com/quotaproxy/quotaproxy, desc: "enforce imports only its judge, activity, accounting, keyspace and pace"}
             - {pkg: google.golang.org/grpc, desc: admission is free of the transport}
             - {pkg: go.etcd.io, desc: admission is free of the transport}
         proxy:
@@ -66,6 +98,8 @@ linters:
             - {pkg: github.com/quotaproxy/quotaproxy/internal/cli, desc: only main imports cli}
   exclusions:
     presets: [std-error-handling]
+    rules:
+      - {linters: [forbidigo], path-except: internal/enforce/judge/}
 formatters:
   enable: [gofmt]
 issues:

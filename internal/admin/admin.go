@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
+	"github.com/quotaproxy/quotaproxy/internal/activity"
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
 )
 
@@ -40,7 +41,7 @@ type Handler struct {
 	enforcer *enforce.Enforcer
 	draining func() bool
 	database *database
-	growth   growth
+	growth   activity.Growth
 	walks    *walks
 	mux      *http.ServeMux
 }
@@ -93,7 +94,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (h *Handler) Run(ctx context.Context) {
 	var wg sync.WaitGroup
 	wg.Go(func() { h.database.run(ctx) })
-	h.growth.run(ctx, h.enforcer)
+	h.observeGrowth(ctx)
 	wg.Wait()
 }
 

@@ -8,10 +8,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
+	"github.com/quotaproxy/quotaproxy/internal/activity"
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
-	"github.com/quotaproxy/quotaproxy/internal/enforce"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
@@ -53,7 +52,7 @@ func (h *Handler) usage(ctx context.Context, query url.Values) (api.Usage, *fail
 	if name := groupIn(query); name != "" && !h.narrow(&usage, name) {
 		return api.Usage{}, noGroup(name)
 	}
-	usage.GrowthSeconds = h.growth.annotate(time.Now(), usage.Groups)
+	h.addGrowth(&usage)
 	return usage, nil
 }
 
@@ -123,14 +122,14 @@ func (h *Handler) top(ctx context.Context, query url.Values) (api.Top, *failure)
 }
 
 // hottest merges the groups' lists. A key that is in several keeps its best lower bound.
-func (h *Handler) hottest(groups []string, limit int) []enforce.KeyWrites {
-	var keys []enforce.KeyWrites
+func (h *Handler) hottest(groups []string, limit int) []activity.KeyWrites {
+	var keys []activity.KeyWrites
 	for _, group := range groups {
 		keys = append(keys, h.enforcer.Hottest(group, limit)...)
 	}
-	slices.SortStableFunc(keys, func(a, b enforce.KeyWrites) int { return cmp.Compare(b.Bytes, a.Bytes) })
+	slices.SortStableFunc(keys, func(a, b activity.KeyWrites) int { return cmp.Compare(b.Bytes, a.Bytes) })
 	seen := map[string]bool{}
-	keys = slices.DeleteFunc(keys, func(k enforce.KeyWrites) bool {
+	keys = slices.DeleteFunc(keys, func(k activity.KeyWrites) bool {
 		repeated := seen[string(k.Key)]
 		seen[string(k.Key)] = true
 		return repeated

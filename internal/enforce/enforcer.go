@@ -3,16 +3,17 @@ package enforce
 import (
 	"context"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/activity"
+	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
-type usage = accounting.Usage
+const tickEvery = 100 * time.Millisecond
 
 // Source answers linearizable questions about etcd.
 type Source interface {
@@ -32,99 +33,101 @@ type Options struct {
 
 // Enforcer admits writes against a ledger that a follower keeps up to date.
 type Enforcer struct {
-	notices *notices
-	arrived atomic.Uint64 // numbers the writes, which is their order in every queue
-	asked   chan struct{} // tells Run that someone waits to catch up
+	activity   *activity.Recorder
+	headWanted signal
 
-	// rebuilding is held, before mu, while a new ledger is being counted.
-	rebuilding sync.Mutex
-	// whole is held, between the two, to apply revisions or to read the ledger at one.
-	whole sync.Mutex
+	mu       sync.Mutex
+	whole    sync.Cond // tells of the end of a revision that was applied in parts
+	judge    *judge.Judge
+	source   Source // nil until Run
+	stale    bool   // as last logged
+	sleepers map[*judge.Ticket]signal
+	progress chan struct{} // closed when the ledger may have caught up; nil if nobody waits
+}
 
-	mu              sync.Mutex
-	source          Source // nil until Run
-	ledger          *accounting.Ledger
-	loaded          bool // the ledger came from a scan or a checkpoint
-	policy          keyspace.Policy
-	replicas        int
-	rejectWhenStale bool
-	matches         keyspace.Matches
+// signal wakes one goroutine, now or when it next waits.
+type signal chan struct{}
 
-	// epoch rises with every change of policy or ledger. An account brings its
-	// limits and floor up to date when it is next used, before its usage moves.
-	epoch    uint64
-	accounts map[string]*account
-	floors   map[string]accounting.Floor
-	// live is false until the follower first speaks. Before that the stored
-	// rules may be missing, and floors set under the wrong limits would be lost.
-	live bool
-
-	held     map[string]*heldKey
-	unnamed  []*put    // reserved puts whose key etcd completes
-	awaiting []*Ticket // committed, by revision
-	expiring []*Ticket // doubtful or blocking, by the end of their grace
-	reserved int
-	waiting  int
-	// upheaval is closed and replaced when every waiter must be judged again.
-	upheaval chan struct{}
-
-	freshness
-	staleAllowed, staleRejected uint64
-
-	hot     hotKeys
-	touched []*account // by the revision being applied
-	// midRevision is set while the ledger holds only part of its next revision.
-	midRevision bool
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
 }
 
 // New returns an Enforcer whose ledger is empty and stale.
 func New(o Options) *Enforcer {
-	return &Enforcer{
-		notices:         newNotices(o.Log),
-		asked:           make(chan struct{}, 1),
-		ledger:          accounting.NewLedger(o.Rules, accounting.NewIndex(), 0),
-		policy:          keyspace.Policy{Rules: o.Rules},
-		replicas:        max(o.Replicas, 1),
-		rejectWhenStale: o.RejectWhenStale,
-		epoch:           1,
-		accounts:        map[string]*account{},
-		floors:          map[string]accounting.Floor{},
-		held:            map[string]*heldKey{},
-		upheaval:        make(chan struct{}),
-		freshness:       freshness{staleSince: time.Now(), cause: errNotBuilt},
+	e := &Enforcer{
+		activity:   activity.NewRecorder(o.Log),
+		headWanted: make(signal, 1),
+		judge:      judge.New(o.Rules, time.Now()),
+		stale:      true,
+		sleepers:   map[*judge.Ticket]signal{},
 	}
+	e.whole.L = &e.mu
+	e.SetReplicas(o.Replicas)
+	e.SetStalePolicy(o.RejectWhenStale)
+	return e
 }
 
 // Run keeps track of etcd's revision and tidies up, until ctx ends.
 func (e *Enforcer) Run(ctx context.Context, source Source) {
-	e.mu.Lock()
-	e.source = source
-	e.mu.Unlock()
+	e.with(func(*judge.Judge) { e.source = source })
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	wg.Go(func() { e.notices.run(ctx) })
-	wg.Go(func() { e.askHeads(ctx, source) })
+	wg.Go(func() { e.activity.Run(ctx, e.exists) })
+	wg.Go(func() { e.readHeads(ctx, source) })
 
-	check, sweep := time.NewTicker(checkEvery), time.NewTicker(sweepEvery)
-	defer check.Stop()
-	defer sweep.Stop()
+	ticker := time.NewTicker(tickEvery)
+	defer ticker.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-check.C:
-			e.mu.Lock()
-			e.expireRounds(time.Now())
-			e.dropOutdated(time.Now())
-			e.mu.Unlock()
-		case <-sweep.C:
-			e.sweepAccounts()
+		case <-ticker.C:
+			e.with((*judge.Judge).Tick)
 		}
 	}
 }
 
-// rejudge wakes every waiting write.
-func (e *Enforcer) rejudge() {
-	close(e.upheaval)
-	e.upheaval = make(chan struct{})
+// with runs one exchange with the judge, and carries out what it then asks for.
+func (e *Enforcer) with(exchange func(*judge.Judge)) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.exchange(exchange)
+}
+
+// withWhole is with, at a moment when the ledger holds whole revisions.
+func (e *Enforcer) withWhole(exchange func(*judge.Judge)) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for e.judge.MidRevision() {
+		e.whole.Wait()
+	}
+	e.exchange(exchange)
+}
+
+func (e *Enforcer) exchange(exchange func(*judge.Judge)) {
+	e.judge.SetTime(time.Now())
+	exchange(e.judge)
+	ready := e.judge.Ready()
+	for _, t := range ready.Woken {
+		e.sleepers[t].raise()
+	}
+	if ready.Upheaval {
+		for _, sleeper := range e.sleepers {
+			sleeper.raise()
+		}
+	}
+	if (ready.Progressed || ready.Upheaval) && e.progress != nil {
+		close(e.progress)
+		e.progress = nil
+	}
+	if ready.WantsHead {
+		e.headWanted.raise()
+	}
+	if e.stale != e.judge.Stale() {
+		e.stale = !e.stale
+		e.logFreshness()
+	}
 }

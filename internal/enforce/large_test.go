@@ -17,7 +17,7 @@ func tenants(t testing.TB, maxBytes int64) Options {
 
 // crowd fills /s/, which no rule selects, so that a delete across it needs a survey.
 func (w *world) crowd() {
-	ops := make([]Op, 2*maxDetour)
+	ops := make([]Op, 4096)
 	for i := range ops {
 		ops[i] = sized(fmt.Sprint("/s/", i), 50)
 	}
@@ -36,13 +36,13 @@ func TestAWideDeleteEarnsExactlyItsCredit(t *testing.T) {
 		w.commit(del("/t/a/1"))
 		late := w.admit(sized("/t/a/0", 30))
 		waiting := w.admitLater(append(around, sized("/t/a/9", 70))...)
-		late.Ticket.Committed(w.commit(sized("/t/a/0", 30)))
+		late.Committed(w.commit(sized("/t/a/0", 30)))
 		v := <-waiting
 		if v.Then != nil {
 			w.Fatal(v.Then)
 		}
 		rewrite := w.admitLater(sized("/t/a/0", 30))
-		v.Ticket.Committed(w.commit(append(around, sized("/t/a/9", 70))...))
+		v.Committed(w.commit(append(around, sized("/t/a/9", 70))...))
 		if (<-rewrite).Then == nil {
 			w.Fatal("a key that paid for the Txn was put back")
 		}
@@ -65,7 +65,7 @@ func TestOneTxnRenamesInThousandsOfFullGroups(t *testing.T) {
 		if v.Then != nil {
 			w.Fatal(v.Then)
 		}
-		v.Ticket.NotWritten()
+		v.NotWritten()
 		w.atRest()
 	})
 }
@@ -92,17 +92,17 @@ func TestALongRevisionIsNeverReportedInPart(t *testing.T) {
 
 func TestInventedGroupsDoNotFillMemory(t *testing.T) {
 	inWorld(t, tenants(t, 10), func(w *world) {
-		w.refusal(sized("/t/"+strings.Repeat("x", 1<<20)+"/", 2<<20)).Delivered()
-		time.Sleep(sweepEvery + checkEvery)
+		w.e.Delivered(w.refusal(sized("/t/"+strings.Repeat("x", 1<<20)+"/", 2<<20)))
+		time.Sleep(5*time.Second + tickEvery)
 		if n := len(w.e.Usage().Groups); n != 0 {
 			w.Fatal("a name of a megabyte is kept for its counter")
 		}
-		for i := range 2 * maxAbsent {
-			w.refusal(sized(fmt.Sprintf("/t/%d/", i), 20)).Delivered()
+		for i := range 2 * 1000 {
+			w.e.Delivered(w.refusal(sized(fmt.Sprintf("/t/%d/", i), 20)))
 		}
-		time.Sleep(sweepEvery)
-		if n := len(w.e.Usage().Groups); n != maxAbsent {
-			w.Fatalf("%d groups without a key are kept, want %d", n, maxAbsent)
+		time.Sleep(5 * time.Second)
+		if n := len(w.e.Usage().Groups); n != 1000 {
+			w.Fatalf("%d groups without a key are kept, want %d", n, 1000)
 		}
 	})
 }
@@ -144,16 +144,16 @@ func BenchmarkStall(b *testing.B) {
 	}
 	twice := func(ops []Op) func(*Enforcer) {
 		return func(e *Enforcer) {
-			first, _ := e.Admit(b.Context(), &Write{Then: ops})
-			second, _ := e.Admit(b.Context(), &Write{Then: ops})
-			first.Ticket.NotWritten()
-			second.Ticket.NotWritten()
+			first, _ := e.Admit(b.Context(), &Write{Then: ops}, nil)
+			second, _ := e.Admit(b.Context(), &Write{Then: ops}, nil)
+			first.NotWritten()
+			second.NotWritten()
 		}
 	}
 	once := func(ops []Op) func(*Enforcer) {
 		return func(e *Enforcer) {
-			v, _ := e.Admit(b.Context(), &Write{Then: ops})
-			v.Ticket.NotWritten()
+			v, _ := e.Admit(b.Context(), &Write{Then: ops}, nil)
+			v.NotWritten()
 		}
 	}
 	for name, input := range map[string]func(*Enforcer){

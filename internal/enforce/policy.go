@@ -4,86 +4,57 @@ import (
 	"maps"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 	"github.com/quotaproxy/quotaproxy/internal/pace"
 )
 
 // Policy returns the rules and overrides in force. Its maps must not be changed.
-func (e *Enforcer) Policy() keyspace.Policy {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.policy
+func (e *Enforcer) Policy() (p keyspace.Policy) {
+	e.with(func(j *judge.Judge) { p = j.Policy() })
+	return p
 }
 
 // SetRules puts new rules in force, with existing keys counted. It blocks while
-// it regroups the ledger; writes go on under the old rules meanwhile.
+// it regroups the ledger; writes go on under the old rules meanwhile. Calls must
+// not overlap.
 func (e *Enforcer) SetRules(rules *keyspace.Rules, stored map[string]keyspace.Settings, allWarn bool) {
-	e.rebuilding.Lock()
-	defer e.rebuilding.Unlock()
-	var next *accounting.Ledger
+	var regrouped *accounting.Ledger
 	if !rules.SameGroups(e.Policy().Rules) {
 		index, revision := e.cloneIndex()
-		next = accounting.NewLedgerInSteps(rules, index, revision, new(pace.Pacer).Step)
+		regrouped = accounting.NewLedgerInSteps(rules, index, revision, new(pace.Pacer).Step)
 		// Each pass is shorter than the last, and leaves less to do under the lock.
 		for range 3 {
-			next.Adopt(e.cloneIndex())
+			regrouped.Adopt(e.cloneIndex())
 		}
 	}
-	e.whole.Lock()
-	defer e.whole.Unlock()
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.policy.Rules, e.policy.Stored, e.policy.AllWarn = rules, maps.Clone(stored), allWarn
-	if next != nil {
-		next.Adopt(e.ledger.Index(), e.ledger.Revision())
-		e.ledger = next
-	}
-	e.newEpoch()
+	e.withWhole(func(j *judge.Judge) {
+		p := j.Policy()
+		p.Rules, p.Stored, p.AllWarn = rules, maps.Clone(stored), allWarn
+		j.SetPolicy(p, regrouped)
+	})
 }
 
 // SetQuotas replaces the limits that come from ResourceQuotas, by group name.
 func (e *Enforcer) SetQuotas(quotas map[string]keyspace.NamespaceQuota) {
 	quotas = maps.Clone(quotas)
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if !maps.Equal(quotas, e.policy.Quotas) {
-		e.policy.Quotas = quotas
-		e.newEpoch()
-	}
+	e.with(func(j *judge.Judge) {
+		if p := j.Policy(); !maps.Equal(quotas, p.Quotas) {
+			p.Quotas = quotas
+			j.SetPolicy(p, nil)
+		}
+	})
 }
 
 // SetStalePolicy chooses what happens to growth while the ledger is stale.
 func (e *Enforcer) SetStalePolicy(reject bool) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.rejectWhenStale = reject
+	e.with(func(j *judge.Judge) { j.SetStalePolicy(reject) })
 }
 
 // SetReplicas says how many proxies share the etcd.
-func (e *Enforcer) SetReplicas(n int) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.replicas = max(n, 1)
-	e.rejudge()
-}
+func (e *Enforcer) SetReplicas(n int) { e.with(func(j *judge.Judge) { j.SetReplicas(n) }) }
 
-func (e *Enforcer) cloneIndex() (*accounting.Index, int64) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.ledger.Index().Clone(), e.ledger.Revision()
-}
-
-// newEpoch follows a change of the policy or of the whole ledger.
-func (e *Enforcer) newEpoch() {
-	e.epoch++
-	// Other accounts catch up when next used. One with a floor must see every
-	// policy, or it would miss a spell in warn mode or under a higher limit.
-	for name := range e.floors {
-		e.account([]byte(name))
-	}
-	for _, k := range e.held {
-		e.leaveGroups(k)
-		e.joinGroups(k, []byte(k.name))
-	}
-	e.rejudge()
+func (e *Enforcer) cloneIndex() (index *accounting.Index, revision int64) {
+	e.with(func(j *judge.Judge) { index, revision = j.Ledger().Index().Clone(), j.Ledger().Revision() })
+	return index, revision
 }

@@ -1,15 +1,13 @@
 package enforce
 
 import (
-	"bytes"
 	"cmp"
-	"maps"
 	"slices"
-	"sort"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/activity"
+	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
-	"github.com/quotaproxy/quotaproxy/internal/pace"
 )
 
 // State is how full a group is.
@@ -22,7 +20,7 @@ const (
 	Exceeded State = "exceeded"
 )
 
-func stateOf(used usage, l keyspace.Limits) State {
+func stateOf(used accounting.Usage, l *keyspace.Limits) State {
 	state := OK
 	for _, pair := range [2][2]int64{{used.Bytes, l.MaxBytes}, {used.Keys, l.MaxKeys}} {
 		switch used, limit := pair[0], pair[1]; {
@@ -50,40 +48,35 @@ type GroupReport struct {
 	Limits      keyspace.Limits
 	State       State
 	ReserveUsed int64 // bytes above the floor
-
-	WrittenBytes, Warned, Rejected uint64
-	Absent                         bool // holds no key; listed only for its counters
+	activity.Counters
+	Absent bool // holds no key; listed only for its counters
 }
 
-// Resource is one Kubernetes resource type's part of a group.
-type Resource = accounting.Resource
-
-// KeySize is a key and its size.
-type KeySize struct {
-	Key  []byte
-	Size int64
+func newGroupReport(name string, used accounting.Usage, p keyspace.Policy, floor accounting.Floor) GroupReport {
+	g := GroupReport{Name: name, Usage: used, Limits: p.Limits(name)}
+	g.State, g.ReserveUsed = stateOf(used, &g.Limits), judge.ReserveUsed(floor, &g.Limits, used)
+	return g
 }
 
-// Health is whether the ledger can be believed, and what waits on it.
+func byName(a, b GroupReport) int { return cmp.Compare(a.Name, b.Name) }
+
+// Health is the ledger's condition, and what that has done to writes.
 type Health struct {
-	Built       bool // it has caught up at least once
-	Stale       bool
-	EtcdAnswers bool
-	Cause       error // of being stale
-	Revision    int64
-
-	Reservations, Waiting       int
-	StaleAllowed, StaleRejected uint64 // writes
+	judge.Health
+	Waiting                     int
+	StaleAllowed, StaleRejected uint64
 }
 
-// Health returns the ledger's present condition.
-func (e *Enforcer) Health() Health {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return Health{
-		Built: e.built, Stale: e.stale(), EtcdAnswers: e.etcdAnswers, Cause: e.cause, Revision: e.ledger.Revision(),
-		Reservations: e.reserved, Waiting: e.waiting, StaleAllowed: e.staleAllowed, StaleRejected: e.staleRejected,
-	}
+// Health returns the present condition.
+func (e *Enforcer) Health() (h Health) {
+	e.with(func(j *judge.Judge) { h.Health, h.Waiting = j.Health(), len(e.sleepers) })
+	h.StaleAllowed, h.StaleRejected = e.activity.UncheckedTotals()
+	return h
+}
+
+// Hottest returns up to n of the group's most rewritten keys. The group "" is all keys.
+func (e *Enforcer) Hottest(group string, n int) []activity.KeyWrites {
+	return e.activity.Hottest(group, n)
 }
 
 // Summarize reports on a ledger that no Enforcer keeps.
@@ -91,134 +84,83 @@ func Summarize(l *accounting.Ledger, p keyspace.Policy) Report {
 	r := Report{Revision: l.Revision()}
 	r.Total, r.Ungrouped = l.Totals()
 	for name, used := range l.Groups() {
-		r.Groups = append(r.Groups, GroupReport{Name: name, Usage: used})
+		r.Groups = append(r.Groups, newGroupReport(name, used, p, accounting.Floor{}))
 	}
-	r.finish(p, nil)
+	slices.SortFunc(r.Groups, byName)
 	return r
 }
 
 // Usage reports on every group.
-func (e *Enforcer) Usage() Report {
-	e.mu.Lock()
-	size := e.ledger.GroupCount()
-	e.mu.Unlock()
+func (e *Enforcer) Usage() (r Report) {
+	var size int
+	e.with(func(j *judge.Judge) { size = j.Ledger().GroupCount() })
 	// Only usage must be of one revision, so only that is copied in one go, and
 	// into memory that is ready: allocating can mean helping the collector.
 	type total struct {
 		name string
-		used usage
+		used accounting.Usage
 	}
 	totals := make([]total, size+size/8)
 	clear(totals)
 	totals = totals[:0]
-
-	var r Report
-	e.whole.Lock()
-	e.mu.Lock()
-	r.Revision = e.ledger.Revision()
-	r.Total, r.Ungrouped = e.ledger.Totals()
-	for name, used := range e.ledger.Groups() {
-		totals = append(totals, total{name, used})
-	}
-	policy, floors := e.policy, maps.Clone(e.floors)
-	e.mu.Unlock()
-	e.whole.Unlock()
+	var policy keyspace.Policy
+	var floors map[string]accounting.Floor
+	e.withWhole(func(j *judge.Judge) {
+		r.Revision, policy, floors = j.Ledger().Revision(), j.Policy(), j.Floors()
+		r.Total, r.Ungrouped = j.Ledger().Totals()
+		for name, used := range j.Ledger().Groups() {
+			totals = append(totals, total{name, used})
+		}
+	})
 
 	r.Groups = make([]GroupReport, len(totals))
 	place := make(map[string]int, len(totals))
 	for i, t := range totals {
-		r.Groups[i], place[t.name] = GroupReport{Name: t.name, Usage: t.used}, i
+		r.Groups[i], place[t.name] = newGroupReport(t.name, t.used, policy, floors[t.name]), i
 	}
-	var absent []GroupReport
-	e.eachAccount(func(a *account) {
-		if i, exists := place[a.name]; exists {
-			r.Groups[i] = a.report(a.name, r.Groups[i].Usage, true)
-		} else if a.warned+a.rejected > 0 {
-			absent = append(absent, a.report(a.name, usage{}, false))
+	for name, counters := range e.activity.Groups() {
+		if i, listed := place[name]; listed {
+			r.Groups[i].Counters = counters
+		} else if counters.Warned+counters.Rejected > 0 {
+			g := newGroupReport(name, accounting.Usage{}, policy, accounting.Floor{})
+			g.Counters, g.Absent = counters, true
+			place[name], r.Groups = len(r.Groups), append(r.Groups, g)
 		}
-	})
-	r.Groups = append(r.Groups, absent...)
-	r.finish(policy, floors)
-	// An account that was swept and made anew during the walk comes up twice.
-	r.Groups = slices.CompactFunc(r.Groups, func(a, b GroupReport) bool { return a.Name == b.Name })
+	}
+	slices.SortFunc(r.Groups, byName)
 	return r
 }
 
-func (r *Report) finish(p keyspace.Policy, floors map[string]accounting.Floor) {
-	for i := range r.Groups {
-		r.Groups[i].finish(p, floors)
-	}
-	slices.SortFunc(r.Groups, func(a, b GroupReport) int { return cmp.Compare(a.Name, b.Name) })
-}
-
-func (a *account) report(name string, used usage, exists bool) GroupReport {
-	g := GroupReport{Name: name, Usage: used, Absent: !exists}
-	if a != nil {
-		g.WrittenBytes, g.Warned, g.Rejected = a.written, a.warned, a.rejected
-	}
-	return g
-}
-
-func (g *GroupReport) finish(p keyspace.Policy, floors map[string]accounting.Floor) {
-	g.Limits = p.Limits(g.Name)
-	g.State = stateOf(g.Usage, g.Limits)
-	if floor, ok := floors[g.Name]; ok && hasFloor(g.Limits) && above(g.Bytes, g.Limits.MaxBytes) {
-		g.ReserveUsed = max(0, g.Bytes-floorUnder(floor, g.Limits, g.Usage, false).Level.Bytes)
-	}
-}
-
-func (e *Enforcer) report(name string) GroupReport {
-	used, exists := e.ledger.Group(name)
-	g := e.accounts[name].report(name, used, exists)
-	g.finish(e.policy, e.floors)
-	return g
-}
-
 // Group reports on one group, and says whether it exists.
-func (e *Enforcer) Group(name string) (GroupReport, []Resource, bool) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	g := e.report(name)
-	return g, e.ledger.Resources(name), !g.Absent
+func (e *Enforcer) Group(name string) (g GroupReport, resources []accounting.Resource, exists bool) {
+	e.with(func(j *judge.Judge) { g, resources = e.report(name), j.Ledger().Resources(name) })
+	return g, resources, !g.Absent
 }
 
 // Explain returns what the ledger knows of key, and the groups it is or would be in.
 func (e *Enforcer) Explain(key []byte) (entry accounting.Entry, exists bool, groups []GroupReport) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	entry, exists = e.ledger.Index().Get(key)
-	for _, m := range e.policy.Rules.Match(key, &e.matches) {
-		groups = append(groups, e.report(string(m.Group)))
-	}
+	e.with(func(j *judge.Judge) {
+		entry, exists = j.Ledger().Index().Get(key)
+		groups = e.groupsOf(key)
+	})
 	return entry, exists, groups
 }
 
-// Largest returns up to n of the group's largest keys; the group "" is all keys,
-// and a name that ends in a slash is every group below it.
-// It walks a clone of the whole ledger.
-func (e *Enforcer) Largest(group string, n int) []KeySize {
-	if n <= 0 {
-		return nil
+func (e *Enforcer) groupsOf(key []byte) (groups []GroupReport) {
+	for _, m := range e.judge.Policy().Rules.Match(key, new(keyspace.Matches)) {
+		groups = append(groups, e.report(string(m.Group)))
 	}
-	index, _ := e.cloneIndex()
-	rules := e.Policy().Rules
-	name := []byte(group)
-	below := bytes.HasSuffix(name, []byte("/"))
-	inGroup := func(m keyspace.Match) bool {
-		return bytes.HasPrefix(m.Group, name) && (below || len(m.Group) == len(name))
-	}
-	var largest []KeySize
-	var buf keyspace.Matches
-	var pacer pace.Pacer
-	for key, entry := range index.Range(nil, nil) {
-		pacer.Step()
-		if len(largest) == n && entry.Size <= largest[n-1].Size {
-			continue
-		}
-		if group == "" || slices.ContainsFunc(rules.Match(key, &buf), inGroup) {
-			at := sort.Search(len(largest), func(i int) bool { return largest[i].Size < entry.Size })
-			largest = slices.Insert(largest[:min(len(largest), n-1)], at, KeySize{bytes.Clone(key), entry.Size})
-		}
-	}
-	return largest
+	return groups
+}
+
+func (e *Enforcer) report(name string) GroupReport {
+	used, exists := e.judge.Ledger().Group(name)
+	g := newGroupReport(name, used, e.judge.Policy(), e.judge.Floor(name))
+	g.Counters, g.Absent = e.activity.Group(name), !exists
+	return g
+}
+
+func (e *Enforcer) exists(group string) (exists bool) {
+	e.with(func(j *judge.Judge) { _, exists = j.Ledger().Group(group) })
+	return exists
 }

@@ -109,10 +109,10 @@ func TestReserveTakesOnlySmallSteps(t *testing.T) {
 	s.Reserve = new(int64(1 << 20))
 	inWorld(t, kubernetes(t, s), func(w *world) {
 		w.fill(nsLimit)
-		w.refused(object("pods", "p", plain, maxReserveCreate+1))
-		w.passes(object("pods", "p", plain, maxReserveCreate))
-		w.refused(object("pods", "p", plain, maxReserveCreate+maxReserveGrowth+1))
-		w.passes(object("pods", "p", plain, maxReserveCreate+maxReserveGrowth))
+		w.refused(object("pods", "p", plain, keyspace.MaxReserveCreate+1))
+		w.passes(object("pods", "p", plain, keyspace.MaxReserveCreate))
+		w.refused(object("pods", "p", plain, keyspace.MaxReserveCreate+keyspace.MaxReserveGrowth+1))
+		w.passes(object("pods", "p", plain, keyspace.MaxReserveCreate+keyspace.MaxReserveGrowth))
 	})
 }
 
@@ -205,7 +205,7 @@ func TestEditingAResourceQuotaGainsNoEndlessReserve(t *testing.T) {
 	})
 }
 
-func TestPreviewReservesNothing(t *testing.T) {
+func TestPreviewHoldsNothing(t *testing.T) {
 	inWorld(t, kubernetes(t, hard(nsLimit)), func(w *world) {
 		w.fill(nsLimit - 100)
 		key := []byte("/registry/configmaps/a/x")

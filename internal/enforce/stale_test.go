@@ -4,6 +4,8 @@ import (
 	"errors"
 	"testing"
 	"time"
+
+	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
 )
 
 func TestGrowthWaitsTwoSecondsFromTheMomentOfStaleness(t *testing.T) {
@@ -19,11 +21,11 @@ func TestGrowthWaitsTwoSecondsFromTheMomentOfStaleness(t *testing.T) {
 		time.Sleep(time.Second)
 		w.passes(sized("/a/2", 100))
 		w.passes(sized("/a/3", 100))
-		if h := w.e.Health(); time.Since(start) != StaleWait || !h.Stale || h.StaleAllowed != 2 {
+		if h := w.e.Health(); time.Since(start) != judge.StaleWait || !h.Stale || h.StaleAllowed != 2 {
 			w.Fatalf("after %v: %+v", time.Since(start), h)
 		}
 		w.e.Following()
-		time.Sleep(2 * checkEvery)
+		time.Sleep(2 * tickEvery)
 		w.refused(sized("/a/4", 10))
 		w.atRest()
 	})
@@ -48,7 +50,7 @@ func TestRejectWhileTheWatchIsSilentlyHeldBack(t *testing.T) {
 		w.passes(sized("/a/gone", 500))
 		w.lag()
 		w.commit(del("/a/gone"), sized("/a/new", 500))
-		time.Sleep(heartbeat + StaleWait + checkEvery)
+		time.Sleep(heartbeat + judge.StaleWait + tickEvery)
 		w.passes(sized("/a/new", 400))
 		var unavailable *Unavailable
 		for _, op := range []Op{sized("/a/new", 401), sized("/a/gone", 100)} {
@@ -56,7 +58,7 @@ func TestRejectWhileTheWatchIsSilentlyHeldBack(t *testing.T) {
 				w.Fatalf("%s got %v, want Unavailable", op.Key, err)
 			}
 		}
-		time.Sleep(outdatedAfter + time.Second)
+		time.Sleep(6 * time.Second)
 		if h := w.e.Health(); h.Reservations != 0 || h.StaleRejected != 2 || !h.EtcdAnswers {
 			w.Fatalf("health = %+v", h)
 		}
@@ -82,9 +84,9 @@ func TestEtcdThatDoesNotAnswerIsStale(t *testing.T) {
 	})
 }
 
-func TestReservationsOfALostHistoryEnd(t *testing.T) {
+func TestHoldsOfALostHistoryEnd(t *testing.T) {
 	inWorld(t, underA(t, hard(100)), func(w *world) {
-		w.admit(sized("/a/1", 100)).Ticket.Committed(5000)
+		w.admit(sized("/a/1", 100)).Committed(5000)
 		time.Sleep(2 * heartbeat)
 		w.passes(sized("/a/2", 100))
 		w.atRest()

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
@@ -135,7 +136,7 @@ func (w *world) run(ops []Op) {
 			w.backlog = append(w.backlog, accounting.Change{Key: op.Key, Entry: entry})
 		case Delete:
 			for _, key := range slices.Sorted(maps.Keys(w.keys)) {
-				if (spans{deleteSpan(op)}).contain(key) {
+				if key == string(op.Key) || key > string(op.Key) && (key < string(op.End) || string(op.End) == "\x00") {
 					delete(w.keys, key)
 					w.backlog = append(w.backlog, accounting.Change{Key: []byte(key), Entry: accounting.Entry{ModRevision: w.revision + 1}, Deleted: true})
 				}
@@ -146,8 +147,8 @@ func (w *world) run(ops []Op) {
 	}
 }
 
-func (w *world) admit(ops ...Op) Verdict {
-	v, err := w.e.Admit(w.Context(), &Write{Then: ops})
+func (w *world) admit(ops ...Op) *Ticket {
+	v, err := w.e.Admit(w.Context(), &Write{Then: ops}, nil)
 	if err != nil {
 		w.Errorf("Admit: %v", err)
 	}
@@ -155,8 +156,8 @@ func (w *world) admit(ops ...Op) Verdict {
 }
 
 // admitLater admits in the background, and returns once that has gone as far as it can.
-func (w *world) admitLater(ops ...Op) <-chan Verdict {
-	verdict := make(chan Verdict, 1)
+func (w *world) admitLater(ops ...Op) <-chan *Ticket {
+	verdict := make(chan *Ticket, 1)
 	go func() { verdict <- w.admit(ops...) }()
 	synctest.Wait()
 	return verdict
@@ -166,7 +167,7 @@ func (w *world) admitLater(ops ...Op) <-chan Verdict {
 func (w *world) write(ops ...Op) error {
 	v := w.admit(ops...)
 	if v.Then == nil {
-		v.Ticket.Committed(w.commit(ops...))
+		v.Committed(w.commit(ops...))
 	}
 	return v.Then
 }
@@ -201,17 +202,9 @@ func (w *world) group(name string) GroupReport {
 func (w *world) atRest() {
 	w.Helper()
 	w.deliver()
-	time.Sleep(Grace + 2*heartbeat)
-	e := w.e
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if n := e.reserved + e.waiting + len(e.held) + len(e.awaiting) + len(e.expiring) + len(e.unnamed); n != 0 {
-		w.Fatalf("not at rest: %d reserved, %d waiting, %d held keys", e.reserved, e.waiting, len(e.held))
-	}
-	for _, a := range e.accounts {
-		if len(a.held) != 0 || a.extra != (usage{}) || a.tally != (tally{}) || len(a.queue)+len(a.claims) != 0 {
-			w.Fatalf("account %s is not at rest: %+v", a.name, a)
-		}
+	time.Sleep(judge.Grace + 2*heartbeat)
+	if h := w.e.Health(); h.Reservations+h.Waiting != 0 {
+		w.Fatalf("not at rest: %+v", h)
 	}
 }
 

@@ -1,67 +1,32 @@
 package enforce
 
-import (
-	"context"
-	"errors"
-	"fmt"
+import "github.com/quotaproxy/quotaproxy/internal/enforce/judge"
 
-	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+// Callers use the judge's words for a write and its verdict as they are.
+
+type (
+	// Write is a request that can put keys.
+	Write = judge.Write
+	// Op is one operation of a Write.
+	Op = judge.Op
+	// Guard is a compare that ties a put to one version.
+	Guard = judge.Guard
+	// Refusal is a write that does not fit a group.
+	Refusal = judge.Refusal
+	// Unavailable is a write that could not be judged in time.
+	Unavailable = judge.Unavailable
 )
 
-// MaxOps bounds the operations in one write, and so the time it holds the lock.
-const MaxOps = 1 << 16
+// The kinds of Op, and how many one Write may have.
+const (
+	Put    = judge.Put
+	Delete = judge.Delete
+	Nested = judge.Nested
+	MaxOps = judge.MaxOps
+)
 
 // Errors that refuse a write whatever its size.
 var (
-	ErrReservedKey = errors.New("quotaproxy: keys under " + keyspace.ReservedPrefix +
-		" hold the proxy's own rules; change them with `quotaproxy quota`, pointed at etcd itself")
-	ErrTooManyOps = fmt.Errorf("quotaproxy: a transaction may hold at most %d operations", MaxOps)
+	ErrReservedKey = judge.ErrReservedKey
+	ErrTooManyOps  = judge.ErrTooManyOps
 )
-
-// OpKind says what an Op does.
-type OpKind uint8
-
-// The operations that matter to a quota. Reads are left out.
-const (
-	Put OpKind = iota
-	Delete
-	Nested
-)
-
-// Op is one operation of a write.
-type Op struct {
-	Kind       OpKind
-	Key        []byte
-	End        []byte // of a Delete: empty for one key, "\x00" for all from Key on
-	Value      []byte
-	KeepValue  bool // etcd's ignore_value
-	AnySuffix  bool // etcd appends a lease id of its own choice to Key
-	Then, Else []Op // of a Nested
-}
-
-// Guard is a top-level compare that holds only if Key was last written at
-// ModRevision, or is absent and that is 0.
-type Guard struct {
-	Key         []byte
-	ModRevision int64
-}
-
-// Write is a request that can put keys. A plain Put has one Op in Then.
-type Write struct {
-	Then, Else []Op
-	Guards     []Guard
-
-	// Blocking marks a call that may answer hours after it wrote. Its
-	// reservation ends when the watch shows the key, or after Grace.
-	Blocking bool
-
-	// Authorize, if set, is called once before the write waits or is refused,
-	// so that a caller with no right to it neither queues nor learns a figure.
-	Authorize func(context.Context) error
-}
-
-// Verdict says which top-level branches of a write may run.
-type Verdict struct {
-	Then, Else error   // nil, a *Refusal or an *Unavailable
-	Ticket     *Ticket // covers the branches that may run; nil if they put nothing
-}

@@ -69,7 +69,7 @@ func (h *webhook) review(ctx context.Context, request *admissionv1.AdmissionRequ
 	}
 	// The write will never reach the proxy, so it is counted here.
 	if request.DryRun == nil || !*request.DryRun {
-		v.refusal.Delivered()
+		h.enforcer.Delivered(v.refusal)
 	}
 	response.Allowed = false
 	response.Result = &metav1.Status{

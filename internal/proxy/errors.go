@@ -70,7 +70,6 @@ func endedBy(ctx context.Context) error {
 // on its way to the client.
 func admissionStatus(err error) error {
 	if refusal, ok := errors.AsType[*enforce.Refusal](err); ok {
-		refusal.Delivered()
 		text := strings.ToValidUTF8(refusal.Error(), "?")
 		st := status.New(codes.ResourceExhausted, text)
 		detailed, err := st.WithDetails(&errdetails.QuotaFailure{

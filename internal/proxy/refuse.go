@@ -33,15 +33,15 @@ func (w *write) withholdRefused(ctx context.Context) error {
 		}
 	}
 	if len(request.Compare) == 0 {
-		return admissionStatus(w.verdict.Then)
+		return w.refuse(w.ticket.Then)
 	}
 
 	// An empty branch could make the Txn serializable, and its compares stale.
 	read := []*pb.RequestOp{rangeOp(&pb.RangeRequest{Key: request.Compare[0].Key, CountOnly: true})}
-	if w.verdict.Then != nil {
+	if w.ticket.Then != nil {
 		request.Success = read
 	}
-	if w.verdict.Else != nil {
+	if w.ticket.Else != nil {
 		request.Failure = read
 	}
 	if w.method.kind == proclaim {
@@ -52,7 +52,7 @@ func (w *write) withholdRefused(ctx context.Context) error {
 		if !reply.Succeeded {
 			return status.Error(codes.Unknown, concurrency.ErrElectionNotLeader.Error())
 		}
-		return admissionStatus(w.verdict.Then)
+		return w.refuse(w.ticket.Then)
 	}
 	if err := w.request.encode(request); err != nil {
 		return status.Errorf(codes.Internal, "quotaproxy: cannot encode the Txn: %v", err)

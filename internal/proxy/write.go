@@ -18,14 +18,15 @@ import (
 type write struct {
 	*call
 	wire.Request
-	verdict enforce.Verdict
+	enforcer *enforce.Enforcer
+	ticket   *enforce.Ticket
 }
 
 // serveWrite admits a write, forwards what may run, and settles the ticket.
 func (s *Server) serveWrite(ctx context.Context, c *call) (err error) {
 	encoded := c.request.data.MaterializeToBuffer(mem.DefaultBufferPool())
 	defer encoded.Free()
-	w := &write{call: c}
+	w := &write{call: c, enforcer: s.enforcer}
 	if w.Request, err = s.parse(c.method.kind, encoded.ReadOnlyData()); err != nil {
 		return status.Errorf(codes.InvalidArgument, "quotaproxy: request not forwarded: %v", err)
 	}
@@ -42,20 +43,20 @@ func (s *Server) serveWrite(ctx context.Context, c *call) (err error) {
 	if err := s.rights.checkToken(ctx, w); err != nil {
 		return err
 	}
-	w.Authorize = func(ctx context.Context) error { return s.rights.check(ctx, w) }
-	if w.verdict, err = s.enforcer.Admit(ctx, &w.Write); err != nil {
+	authorize := func(ctx context.Context) error { return s.rights.check(ctx, w) }
+	if w.ticket, err = s.enforcer.Admit(ctx, &w.Write, authorize); err != nil {
 		return admissionStatus(err)
 	}
-	defer func() { w.takeTicket().Unknown() }() // unless settled below; covers a panic too
+	defer w.ticket.Unknown() // unless settled below; covers a panic too
 
-	if w.verdict.Then != nil || w.verdict.Else != nil {
+	if w.ticket.Then != nil || w.ticket.Else != nil {
 		if err := w.withholdRefused(ctx); err != nil {
-			w.takeTicket().NotWritten()
+			w.ticket.NotWritten()
 			return err
 		}
 	}
 	if err := endedBy(ctx); err != nil {
-		w.takeTicket().NotWritten()
+		w.ticket.NotWritten()
 		return err
 	}
 	if w.Blocking {
@@ -63,11 +64,11 @@ func (s *Server) serveWrite(ctx context.Context, c *call) (err error) {
 	}
 
 	// A write usually commits even if its client gives up, and only the reply says
-	// when its reservation can end. So the request outlives the client.
+	// when its hold can end. So the request outlives the client.
 	detached := s.writeTimeout.context()
 	if err := c.forward(detached); err != nil {
 		if w.ruledOutBy(err) {
-			w.takeTicket().NotWritten()
+			w.ticket.NotWritten()
 		}
 		return forWriter(ctx, cmp.Or(context.Cause(detached), err))
 	}
@@ -89,20 +90,19 @@ func (s *Server) parse(k kind, msg []byte) (wire.Request, error) {
 	}
 }
 
-// takeTicket returns the ticket the first time, and then nil, which ignores its outcome.
-func (w *write) takeTicket() *enforce.Ticket {
-	ticket := w.verdict.Ticket
-	w.verdict.Ticket = nil
-	return ticket
+// refuse answers the client with a verdict.
+func (w *write) refuse(verdict error) error {
+	w.enforcer.Delivered(verdict)
+	return admissionStatus(verdict)
 }
 
 // ruledOutBy reports whether nothing was put, given that forwarding failed with err.
 func (w *write) ruledOutBy(err error) bool {
-	sentPut := w.ThenPuts && w.verdict.Then == nil || w.ElsePuts && w.verdict.Else == nil
+	sentPut := w.ThenPuts && w.ticket.Then == nil || w.ElsePuts && w.ticket.Else == nil
 	return !sentPut || upstream.NeverSent(err) || provesNotWritten(err, w.Blocking)
 }
 
-// settle ends the reservation by etcd's reply, and returns the refusal if etcd
+// settle ends the hold by etcd's reply, and returns the refusal if etcd
 // chose a branch that was withheld.
 func (w *write) settle() error {
 	var prefix [wire.ReplyPrefix]byte
@@ -113,20 +113,20 @@ func (w *write) settle() error {
 	} else {
 		outcome = wire.Reply(head)
 	}
-	refusal, puts := w.verdict.Else, w.ElsePuts
+	refusal, puts := w.ticket.Else, w.ElsePuts
 	if outcome.Succeeded {
-		refusal, puts = w.verdict.Then, w.ThenPuts
+		refusal, puts = w.ticket.Then, w.ThenPuts
 	}
 	switch {
 	case outcome.Revision == 0:
-		w.takeTicket().Unknown()
+		w.ticket.Unknown()
 	case refusal != nil || !puts:
-		w.takeTicket().NotWritten()
+		w.ticket.NotWritten()
 	default:
-		w.takeTicket().Committed(outcome.Revision)
+		w.ticket.Committed(outcome.Revision)
 	}
 	if refusal != nil {
-		return admissionStatus(refusal)
+		return w.refuse(refusal)
 	}
 	return nil
 }
@@ -144,14 +144,14 @@ func (s *Server) forwardBlocking(client context.Context, w *write) error {
 			notWritten = s.denied(w)
 		}
 		if notWritten {
-			w.takeTicket().NotWritten()
+			w.ticket.NotWritten()
 		}
 		return forWriter(ctx, err)
 	}
 	if w.method.kind == campaign {
 		// When a candidate changes its value, the reply's revision is from before
-		// that write. The reservation ends once the watch shows the key.
-		w.takeTicket().Unknown()
+		// that write. The hold ends once the watch shows the key.
+		w.ticket.Unknown()
 		return nil
 	}
 	return w.settle()

@@ -1,4 +1,4 @@
-package enforce
+package activity
 
 import (
 	"bytes"
@@ -16,8 +16,6 @@ const (
 )
 
 var hashSeed = maphash.MakeSeed()
-
-func hashKey(key []byte) uint64 { return maphash.Bytes(hashSeed, key) }
 
 // KeyWrites is a lower bound on how much a key has been written.
 type KeyWrites struct {
@@ -77,16 +75,16 @@ func (h *hotKeys) slot(hash uint64, slots int) *hotKey {
 
 // Hottest returns up to n of the group's most rewritten keys, by bytes written.
 // The group "" is all keys.
-func (e *Enforcer) Hottest(group string, n int) []KeyWrites {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	sketch := &e.hot
+func (r *Recorder) Hottest(group string, n int) []KeyWrites {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	sketch := &r.hot
 	if group != "" {
-		a := e.accounts[group]
-		if a == nil {
+		g := r.groups[group]
+		if g == nil {
 			return nil
 		}
-		sketch = &a.hot
+		sketch = &g.hot
 	}
 	var keys []KeyWrites
 	for _, s := range sketch.slots {

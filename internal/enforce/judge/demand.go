@@ -1,0 +1,119 @@
+package judge
+
+import "github.com/quotaproxy/quotaproxy/internal/keyspace"
+
+// demand is what one branch asks of one group, at its worst.
+type demand struct {
+	branch  *branch
+	account *account
+
+	asks      amounts
+	growth    usage          // against the ledger; shrinks and deletes do not lessen it
+	raise     usage          // against the charge
+	class     keyspace.Class // the lowest among the puts that grow; Mark if none does
+	untrusted bool           // some put may run on a version that the ledger lacks
+}
+
+func (p *put) demand(m member) demand {
+	before, size := p.before(), p.lasting()
+	d := demand{
+		account:   m.account,
+		growth:    growthTo(before.Size, size),
+		raise:     growthTo(max(before.Size, p.key.peak), size),
+		class:     keyspace.Mark,
+		untrusted: size > 0 && !p.trusted(),
+	}
+	class := m.kind.Class(before.Size, p.written(), before.Terminating, p.value)
+	if d.growth.Positive() {
+		d.class = class
+	}
+	for l, limit := range limits {
+		d.asks[l] = limit.weigh(p, class)
+	}
+	return d
+}
+
+// add makes d stand for both d and o running.
+func (d *demand) add(o *demand) {
+	for l := range d.asks {
+		d.asks[l] += o.asks[l]
+	}
+	d.growth, d.raise = d.growth.Add(o.growth), d.raise.Add(o.raise)
+	d.class, d.untrusted = min(d.class, o.class), d.untrusted || o.untrusted
+}
+
+// widen makes d stand for either d or o running.
+func (d *demand) widen(o *demand) {
+	for l := range d.asks {
+		d.asks[l] = max(d.asks[l], o.asks[l])
+	}
+	d.growth, d.raise = d.growth.Max(o.growth), d.raise.Max(o.raise)
+	d.class, d.untrusted = min(d.class, o.class), d.untrusted || o.untrusted
+}
+
+func (d *demand) ticket() *Ticket { return d.branch.ticket }
+
+// puts returns the branch's puts to keys in d's group.
+func (d *demand) puts() []*put {
+	b := d.branch
+	if b.byGroup == nil {
+		b.byGroup = map[*account][]*put{}
+		for _, p := range b.puts {
+			for _, m := range p.key.members {
+				b.byGroup[m.account] = append(b.byGroup[m.account], p)
+			}
+		}
+	}
+	return b.byGroup[d.account]
+}
+
+// demands has one entry for each group, in the order in which they came up.
+type demands struct {
+	list  []demand
+	index map[*account]int // into list, from its second entry on
+}
+
+// demandsOf sums puts and choices. The proxy cannot know which side of a nested
+// Txn will run, so it takes the larger.
+func demandsOf(puts []*put, choices []choice) (ds demands) {
+	for _, p := range puts {
+		for _, m := range p.key.members {
+			if m.account.hard() && !p.exempt {
+				ds.join(p.demand(m), false)
+			}
+		}
+	}
+	for _, c := range choices {
+		worst := demandsOf(c[0].direct, c[0].choices)
+		worst.absorb(demandsOf(c[1].direct, c[1].choices), true)
+		ds.absorb(worst, false)
+	}
+	return ds
+}
+
+// absorb joins the shorter list to the longer, or every level of a deep Txn
+// would copy all that lies below it.
+func (ds *demands) absorb(o demands, either bool) {
+	if len(o.list) > len(ds.list) {
+		*ds, o = o, *ds
+	}
+	for _, d := range o.list {
+		ds.join(d, either)
+	}
+}
+
+func (ds *demands) join(d demand, either bool) {
+	switch i := ds.index[d.account]; {
+	case len(ds.list) == 0:
+		ds.list = append(ds.list, d)
+	case ds.list[i].account != d.account:
+		if ds.index == nil {
+			ds.index = map[*account]int{}
+		}
+		ds.index[d.account], ds.list = len(ds.list), append(ds.list, d)
+	case either:
+		ds.list[i].widen(&d)
+	default:
+		ds.list[i].add(&d)
+	}
+}

@@ -1,0 +1,19 @@
+// Package judge decides about every write. It is a state machine with no lock,
+// clock, goroutine or I/O: its caller tells it what happened, and carries out
+// what it asks for. Package enforce is that caller.
+//
+//	It is told of      through
+//	the time           SetTime, Tick
+//	a write            Submit, then Decide until nothing more is needed
+//	an outcome         Committed, Ended, Unknown, Release
+//	a revision         Apply, EndRevision, Replace, AskingHead, Head
+//	the watch          Following, Interrupted
+//	a policy           SetPolicy, SetReplicas, SetStalePolicy
+//
+// After each of these, Ready says which waiting writes to decide again.
+//
+// Each hard mechanism is argued where it is built: the charge in charge.go,
+// refusing in space.go, credit in credit.go, the floor in floor.go, and a ledger
+// that cannot be believed in freshness.go and stale.go. limit.go has the shape
+// that all limits share.
+package judge

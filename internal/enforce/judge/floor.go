@@ -1,0 +1,151 @@
+package judge
+
+import (
+	"maps"
+	"math"
+
+	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+)
+
+// The floor is where a group's reserve begins, and is normally the limit. But a
+// group may be far over its limit when the limit drops, when the mode turns hard,
+// or after writes that no judge checked. A reserve measured from the limit would
+// then be spent already, and the group could not be cleaned up. So its floor is
+// its usage at that moment, until usage is back within the limit.
+//
+// A floor must not rise through anything that a tenant can do again and again, or
+// the reserve would have no end. Judge.floors has an entry only while a group
+// that has a floor is over.
+
+var noFloor = accounting.Floor{Limit: usage{Bytes: keyspace.NoLimit, Keys: keyspace.NoLimit}}
+
+func limitOf(l *keyspace.Limits) usage { return eachSpace(func(s *space) int64 { return s.limit(l) }) }
+
+func needsFloor(l *keyspace.Limits, used usage) bool {
+	return l.HasFloor() && (above(used.Bytes, l.MaxBytes) || above(used.Keys, l.MaxKeys))
+}
+
+// NeedFloors names the groups of l that have a floor and are over a limit.
+func NeedFloors(l *accounting.Ledger, p keyspace.Policy) (full []string) {
+	for name, used := range l.Groups() {
+		if needsFloor(new(p.Limits(name)), used) {
+			full = append(full, name)
+		}
+	}
+	return full
+}
+
+// Floors returns a copy of the floors, by group.
+func (j *Judge) Floors() map[string]accounting.Floor { return maps.Clone(j.floors) }
+
+// Floor returns a group's entry in Floors, or the zero Floor.
+func (j *Judge) Floor(group string) accounting.Floor { return j.floors[group] }
+
+// ReserveUsed returns how many bytes of used lie above a group's floor.
+func ReserveUsed(floor accounting.Floor, l *keyspace.Limits, used usage) int64 {
+	if floor == (accounting.Floor{}) || !l.HasFloor() || !above(used.Bytes, l.MaxBytes) {
+		return 0
+	}
+	return max(0, used.Bytes-floorUnder(floor, l, used, false).Level.Bytes)
+}
+
+// ceiling returns how far a write of the class may take a.
+func (s *space) ceiling(j *Judge, a *account, class keyspace.Class) int64 {
+	limit := s.limit(&a.limits)
+	switch {
+	case class == keyspace.Mark || limit == keyspace.NoLimit:
+		return math.MaxInt64
+	case class == keyspace.Ordinary || a.limits.ReserveOff:
+		return limit
+	}
+	if floor, raised := j.floors[a.name]; raised {
+		limit = s.of(floor.Level)
+	}
+	return addCapped(limit, s.reserve(&a.limits, int64(class)))
+}
+
+func (s *space) wholeReserve(l *keyspace.Limits) int64 {
+	if l.ReserveOff {
+		return 0
+	}
+	return s.reserve(l, int64(keyspace.Vital))
+}
+
+// settleFloor follows a change from the limits was to a's present ones.
+func (j *Judge) settleFloor(a *account, was *keyspace.Limits) {
+	if !j.live {
+		return
+	}
+	used := j.used(a)
+	if !needsFloor(&a.limits, used) {
+		delete(j.floors, a.name)
+		return
+	}
+	old, ok := j.floors[a.name]
+	if !ok {
+		old = noFloor
+	}
+	j.floors[a.name] = floorUnder(old, &a.limits, used, was.Source == keyspace.SourceResourceQuota)
+}
+
+// floorUnder returns the floor that follows old once limits are in force.
+func floorUnder(old accounting.Floor, limits *keyspace.Limits, used usage, wasQuota bool) accounting.Floor {
+	return accounting.Floor{Limit: limitOf(limits), Level: eachSpace(func(s *space) int64 {
+		level, was, limit, used := s.of(old.Level), s.of(old.Limit), s.limit(limits), s.of(used)
+		switch {
+		case !above(used, limit):
+			return limit
+		case was == keyspace.NoLimit:
+			return used
+		case limit >= was:
+			return max(level, limit)
+		case wasQuota || limits.Source == keyspace.SourceResourceQuota:
+			// Whoever may edit a ResourceQuota must not gain a reserve with every edit.
+			return min(used, max(level, addCapped(was, max(was/10, s.wholeReserve(limits)))))
+		}
+		return used
+	})}
+}
+
+// carryFloors moves the floors of the full groups over to a rescanned ledger.
+func (j *Judge) carryFloors(full []string, next *accounting.Ledger) {
+	for _, name := range full {
+		if _, known := j.floors[name]; known || j.loaded {
+			a := j.account([]byte(name))
+			used, _ := next.Group(name)
+			if known && !j.loaded {
+				j.floors[name] = floorUnder(j.floors[name], &a.limits, used, false)
+			}
+			j.floorAt(a, used, true, usage{Bytes: used.Keys * keyspace.MaxMarkGrowth})
+		}
+	}
+}
+
+// floorAt records that a holds used. If that may be the work of unchecked
+// writes, and is past the whole reserve and slack, the floor rises to it.
+func (j *Judge) floorAt(a *account, used usage, unchecked bool, slack usage) {
+	if !needsFloor(&a.limits, used) {
+		delete(j.floors, a.name)
+		return
+	}
+	floor, ok := j.floors[a.name]
+	if !ok {
+		floor = accounting.Floor{Level: limitOf(&a.limits), Limit: limitOf(&a.limits)}
+	}
+	floor.Level = eachSpace(func(s *space) int64 {
+		level, limit, used := s.of(floor.Level), s.limit(&a.limits), s.of(used)
+		overshoot := int64(j.replicas-1) * max(shareOf(limit), s.step)
+		switch {
+		case !above(used, limit):
+			return limit
+		case unchecked && used-s.of(slack)-overshoot > addCapped(level, s.wholeReserve(&a.limits)):
+			return used
+		}
+		return level
+	})
+	j.floors[a.name] = floor
+}
+
+// addCapped adds two sizes that a configuration can make as large as it likes.
+func addCapped(a, b int64) int64 { return min(a, math.MaxInt64-b) + b }

@@ -1,0 +1,50 @@
+package judge
+
+import (
+	"cmp"
+	"slices"
+)
+
+// maxChecked keeps the check from making tests of large input quadratic.
+const maxChecked = 256
+
+// checkInvariants counts again what the judge keeps by increments.
+func (j *Judge) checkInvariants() {
+	if len(j.keys)+len(j.accounts)+j.holds > maxChecked {
+		return
+	}
+	must := func(holds bool, invariant string) {
+		if !holds {
+			panic("judge: broken invariant: " + invariant)
+		}
+	}
+	admitted, extra, asked := map[*Ticket]bool{}, map[*account]usage{}, map[*account]amounts{}
+	for name, k := range j.keys {
+		entry, _ := j.ledger.Index().Get([]byte(name))
+		must(k.entry == entry && k.pins > 0, "a held key is pinned, and has the ledger's entry")
+		var peak int64
+		for p := k.admitted; p != nil; p = p.next {
+			peak, admitted[p.branch.ticket] = max(peak, p.lasting()), true
+		}
+		must(k.peak == peak, "a key's peak is its largest admitted put")
+		for _, m := range k.members {
+			must(j.accounts[m.account.name] == m.account && m.account.keys[m.at] == k, "a key and its accounts point at each other")
+			extra[m.account] = extra[m.account].Add(k.extra())
+		}
+	}
+	must(len(admitted) == j.holds, "every hold is charged")
+	for t := range admitted {
+		for _, d := range slices.Concat(t.branches[0].demands, t.branches[1].demands) {
+			sum := demand{asks: asked[d.account]}
+			sum.add(&d)
+			asked[d.account] = sum.asks
+		}
+	}
+	for _, a := range j.accounts {
+		must(a.extra == extra[a], "a group's charge is the sum of its keys'")
+		must(a.asked == asked[a], "an account sums the demands of its holds")
+		must(!slices.ContainsFunc(a.queue, func(t *Ticket) bool { return t.phase != arriving }), "only undecided writes queue")
+		must(!slices.ContainsFunc(a.claims, func(t *Ticket) bool { return t.phase == released }), "a claim ends with its write")
+	}
+	must(slices.IsSortedFunc(j.awaiting, func(a, b *Ticket) int { return cmp.Compare(a.revision, b.revision) }), "holds await in order")
+}

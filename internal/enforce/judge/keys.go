@@ -1,0 +1,24 @@
+package judge
+
+import (
+	"fmt"
+
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+)
+
+// maxKeys limits the number of a group's keys, and so never blocks an update.
+var maxKeys = &space{
+	setting: "max_keys",
+	of:      func(u usage) int64 { return u.Keys },
+	limit:   func(l *keyspace.Limits) int64 { return l.MaxKeys },
+	// A tenth, rounded up. It opens whole, since a third may be less than a key.
+	reserve: func(l *keyspace.Limits, _ int64) int64 { return addCapped(max(l.MaxKeys, 0), 9) / 10 },
+	step:    1,
+	format: func(n int64) string {
+		if n == 1 {
+			return "1 key"
+		}
+		return fmt.Sprintf("%d keys", n)
+	},
+	remedy: "delete",
+}

@@ -1,0 +1,96 @@
+package judge
+
+import (
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+)
+
+// writeRate limits the bytes that a group writes in each period.
+type writeRate struct{}
+
+// weigh leaves out shrinks and vital writes, which the rate never refuses.
+func (writeRate) weigh(p *put, class keyspace.Class) int64 {
+	if p.written() < p.before().Size || class >= keyspace.Vital {
+		return 0
+	}
+	return p.written()
+}
+
+func (w writeRate) check(j *Judge, d *demand, asked, held int64) (Need, error) {
+	a, rate := d.account, d.account.limits.Rate
+	switch {
+	case rate.Per == 0 || asked == 0 || !a.hard() || j.Stale():
+		return Nothing, nil
+	case a.bucket.level(rate, j.now)-float64(held) >= price(rate, asked):
+		return Nothing, nil
+	case !j.Reached(d.ticket().read): // the write may be a shrink after all
+		return CatchUp, nil
+	}
+	if r := w.breach(j, d, usage{}, asked); r != nil {
+		return Nothing, r
+	}
+	return d.waitForRoom()
+}
+
+func (writeRate) breach(j *Judge, d *demand, _ usage, asked int64) *Refusal {
+	rate := d.account.limits.Rate
+	if rate.Per == 0 || asked == 0 {
+		return nil
+	}
+	level := d.account.bucket.level(rate, j.now)
+	lacking := price(rate, asked) - level
+	if lacking <= 0 {
+		return nil
+	}
+	return &Refusal{Group: d.account.name, Setting: "max_write_rate", passing: true, reason: func() string {
+		text := fmt.Sprintf("it has used %s of its write rate of %s, and this write needs %s; ",
+			keyspace.FormatSize(rate.Bytes-int64(level)), rate, keyspace.FormatSize(asked))
+		if rate.Bytes > 0 {
+			text += fmt.Sprintf("retry in %s, or ", time.Duration(math.Ceil(lacking/float64(rate.Bytes)*rate.Per.Seconds()))*time.Second)
+		}
+		return text + askAdministrator
+	}}
+}
+
+func (writeRate) record(j *Judge, a *account, written int64) {
+	a.bucket.spend(a.limits.Rate, written, j.now)
+}
+
+// price returns the level that a write needs. One larger than the whole budget
+// needs a full bucket, or it could never pass.
+func price(r keyspace.Rate, bytes int64) float64 { return float64(max(min(bytes, r.Bytes), 1)) }
+
+// bucket is a group's budget; the zero bucket is full. Unlike a rate.Limiter it
+// is spent after the fact, from the watch, which is how it counts writes through
+// any replica, and so it can run into debt.
+type bucket struct {
+	spent float64 // below full
+	at    time.Time
+}
+
+// level returns the bytes that may be written now.
+func (b *bucket) level(r keyspace.Rate, now time.Time) float64 {
+	burst := float64(r.Bytes)
+	if b.spent == 0 {
+		return burst
+	}
+	return min(burst, burst-b.spent+burst*float64(now.Sub(b.at))/float64(r.Per))
+}
+
+func (b *bucket) full(r keyspace.Rate, now time.Time) bool {
+	return r.Per == 0 || r.Bytes == 0 || b.level(r, now) >= float64(r.Bytes)
+}
+
+// spend caps the debt at one period, or one write, so that a flood in warn mode
+// is not paid off for hours in hard mode.
+func (b *bucket) spend(r keyspace.Rate, bytes int64, now time.Time) {
+	if r.Per == 0 {
+		*b = bucket{}
+		return
+	}
+	burst := float64(r.Bytes)
+	b.spent, b.at = min(burst-b.level(r, now)+float64(bytes), max(2*burst, float64(bytes))), now
+}

@@ -1,0 +1,29 @@
+package judge
+
+import "fmt"
+
+const askAdministrator = "ask an administrator to raise the limit"
+
+// Refusal is a write that does not fit a group.
+type Refusal struct {
+	Group   string
+	Setting string // the limit in the way, as the config file names it
+
+	passing bool          // time alone will lift it
+	reason  func() string // few refusals are ever put into words in warn mode
+}
+
+// Error is the one line that a Kubernetes user sees of the proxy.
+func (r *Refusal) Error() string {
+	return fmt.Sprintf("quotaproxy: quota exceeded for %s: %s", r.Group, r.reason())
+}
+
+// Unavailable is a write that could not be judged in time. It may be retried.
+type Unavailable struct {
+	Group  string
+	Reason string
+}
+
+func (u *Unavailable) Error() string {
+	return fmt.Sprintf("quotaproxy: cannot check the quota of %s now: %s; nothing was written, try again", u.Group, u.Reason)
+}

@@ -1,0 +1,34 @@
+package judge
+
+import "github.com/quotaproxy/quotaproxy/internal/keyspace"
+
+// share is one replica's part of a space. Replicas learn of each other's writes
+// only from the watch, so each could fill the same room. A replica therefore
+// admits no more than 1% of the limit, or one write, before the watch has
+// confirmed it. That bounds how far they can overshoot together.
+type share struct{ *space }
+
+func shareOf(limit int64) int64 { return limit / 100 }
+
+func (s share) weigh(p *put, class keyspace.Class) int64 {
+	// Another replica may have deleted the key, unless a compare rules that out.
+	if !p.trusted() {
+		return s.of(growthTo(0, p.lasting()))
+	}
+	return s.space.weigh(p, class)
+}
+
+func (s share) check(j *Judge, d *demand, asked, held int64) (Need, error) {
+	switch {
+	case j.replicas == 1 || asked == 0 || !s.enforcedIn(d.account) || j.Stale():
+		return Nothing, nil
+	case d.class == keyspace.Mark && (!d.untrusted || d.ticket().late): // nothing grows but by a mark
+		return Nothing, nil
+	case held == 0 || held+asked <= shareOf(s.limit(&d.account.limits)):
+		return d.inTurn()
+	}
+	return d.waitForRoom()
+}
+
+// breach is nil because a share only delays.
+func (share) breach(*Judge, *demand, usage, int64) *Refusal { return nil }

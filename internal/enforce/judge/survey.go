@@ -1,0 +1,101 @@
+package judge
+
+import (
+	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+)
+
+// maxDetour is how many ranges, and keys of other groups, the search for credit
+// may pass before it needs a survey.
+const maxDetour = 2048
+
+// survey says where in a branch's deletes each group's keys lie. A delete may
+// span every key in etcd, and no other write is judged while Decide runs. So the
+// walk is made apart from the judge, on a clone.
+type survey struct {
+	of    *accounting.Ledger
+	rules *keyspace.Rules
+	index *accounting.Index // the clone
+	runs  map[string]spans  // by group, and merged; nil until the survey is made
+}
+
+func (j *Judge) beginSurvey(b *branch) {
+	b.survey = &survey{of: j.ledger, rules: j.policy.Rules, index: j.ledger.Index().Clone()}
+}
+
+// Survey meets a need for one. It does not touch the judge.
+func (t *Ticket) Survey() {
+	for i := range t.branches {
+		if b := &t.branches[i]; b.survey != nil && b.survey.runs == nil {
+			b.survey.walk(b)
+		}
+	}
+}
+
+func (s *survey) walk(b *branch) {
+	s.runs = make(map[string]spans, len(b.demands))
+	type run struct {
+		spans // each ends at its last key, until the walk is over
+		last  int
+	}
+	runs := make(map[string]*run, len(b.demands))
+	for _, d := range b.demands {
+		runs[d.account.name] = new(run)
+	}
+	var buf keyspace.Matches
+	position := 0
+	for _, deleted := range b.deletes {
+		position++ // a run must not reach across keys that stay
+		for key := range s.index.Range(deleted.start, deleted.end) {
+			position++
+			for _, m := range s.rules.Match(key, &buf) {
+				if r := runs[string(m.Group)]; r != nil {
+					if position != r.last+1 {
+						r.spans = append(r.spans, span{start: key})
+					}
+					r.spans[len(r.spans)-1].end, r.last = key, position
+				}
+			}
+		}
+	}
+	for name, r := range runs {
+		for i := range r.spans {
+			r.spans[i].end = keySpan(r.spans[i].end).end
+		}
+		s.runs[name] = r.spans
+	}
+}
+
+// reviewSurvey adds the keys created since b's survey, or drops it if it is of
+// another ledger.
+func (j *Judge) reviewSurvey(b *branch) {
+	s := b.survey
+	if b.detour = 0; s == nil || s.of != j.ledger {
+		b.survey = nil
+		return
+	}
+	created := map[string]spans{}
+	for c := range accounting.Diff(s.index, j.ledger.Index()) {
+		if c.Deleted || !b.deletes.contain(string(c.Key)) {
+			continue
+		}
+		for _, m := range j.policy.Rules.Match(c.Key, &j.matches) {
+			if runs, wanted := s.runs[string(m.Group)]; wanted && !runs.contain(string(c.Key)) {
+				created[string(m.Group)] = append(created[string(m.Group)], keySpan(c.Key))
+			}
+		}
+	}
+	for name, keys := range created {
+		s.runs[name] = append(s.runs[name], keys...).merged()
+	}
+}
+
+// deletesIn returns the spans in which b deletes keys of a.
+func (b *branch) deletesIn(a *account) (deletes spans, surveyed bool) {
+	if b.survey != nil {
+		if runs, known := b.survey.runs[a.name]; known {
+			return runs, true
+		}
+	}
+	return b.deletes, false
+}

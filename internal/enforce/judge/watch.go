@@ -1,0 +1,168 @@
+package judge
+
+import (
+	"bytes"
+	"maps"
+
+	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+)
+
+// Effect is what one revision did to one group.
+type Effect struct {
+	Group         string
+	Limits        *keyspace.Limits
+	Before, After usage
+	Breach        *Refusal // what hard mode would have answered
+}
+
+// applying is an account's part in the revision that is being applied.
+type applying struct {
+	open    bool
+	before  usage
+	written int64
+	demand  demand // with the class of all puts, and the asks of this judge's
+	ours    bool   // this judge admitted it
+	fresh   bool   // against a fresh ledger
+}
+
+// Apply records one change from the watch. It returns the version that the change
+// replaced, and the key's groups, which are valid until the judge's next use.
+func (j *Judge) Apply(c accounting.Change) (old accounting.Entry, groups []keyspace.Match) {
+	j.goLive()
+	j.midRevision = true
+	// Accounts come first: one that is out of date takes its floor from the usage before.
+	groups = j.policy.Rules.Match(c.Key, &j.matches)
+	for _, m := range groups {
+		if a := j.account(m.Group); !a.applying.open {
+			a.applying = applying{open: true, before: j.used(a), demand: demand{account: a, class: keyspace.Mark}}
+			j.touched = append(j.touched, a)
+		}
+	}
+	old = j.ledger.Apply(c)
+	k, now := j.keys[string(c.Key)], accounting.Entry{}
+	if !c.Deleted {
+		j.applyPut(c, old, j.author(k, c, old), groups)
+		now = c.Entry
+	}
+	if k != nil {
+		k.update(now, k.peak)
+	}
+	return old, groups
+}
+
+// applyPut notes a put in its groups. author is nil if another client wrote it.
+func (j *Judge) applyPut(c accounting.Change, old accounting.Entry, author *put, groups []keyspace.Match) {
+	value := keyspace.Value{Terminating: c.Terminating}
+	if author != nil {
+		author.seen, value = true, author.value
+	}
+	for _, m := range groups {
+		a, kind := j.account(m.Group), m.Object.Kind()
+		s := &a.applying
+		s.written += c.Size
+		if c.Size > old.Size {
+			s.demand.class = min(s.demand.class, kind.Class(old.Size, c.Size, old.Terminating, value))
+		}
+		if author != nil && !author.exempt {
+			s.ours, s.fresh = true, author.branch.ticket.fresh
+			if !a.hard() {
+				s.demand.add(new(author.demand(member{account: a, kind: kind})))
+			}
+		}
+	}
+	if author != nil && author.branch.ticket.blocking {
+		j.await(author.branch.ticket, c.ModRevision)
+	}
+}
+
+// author returns the admitted put that c most likely is, or nil.
+func (j *Judge) author(k *heldKey, c accounting.Change, old accounting.Entry) *put {
+	if k != nil {
+		for p := k.admitted; p != nil; p = p.next {
+			if !p.seen && (p.size == c.Size || p.keepsValue) && (p.guard == noGuard || p.guard == old.ModRevision) {
+				return p
+			}
+		}
+	}
+	for _, p := range j.unnamed {
+		if !p.seen && old.Size == 0 && bytes.HasPrefix(c.Key, []byte(p.key.name[:p.stem])) &&
+			c.Size-int64(len(c.Key)) == p.size-int64(len(p.key.name)) {
+			return p
+		}
+	}
+	return nil
+}
+
+// MidRevision reports whether the ledger holds only part of its next revision.
+func (j *Judge) MidRevision() bool { return j.midRevision }
+
+// EndRevision says that every change up to revision has been applied. The result
+// is valid until the judge's next use.
+func (j *Judge) EndRevision(revision int64) []Effect {
+	j.midRevision, j.effects = false, j.effects[:0]
+	j.ledger.Reach(revision)
+	for _, a := range j.touched {
+		j.effects = append(j.effects, j.takeEffect(a))
+	}
+	j.touched = j.touched[:0]
+	j.releasePassed()
+	j.finishReads()
+	return j.effects
+}
+
+func (j *Judge) takeEffect(a *account) Effect {
+	s := &a.applying
+	e := Effect{Group: a.name, Limits: &a.limits, Before: s.before, After: j.used(a)}
+	s.open, s.demand.growth = false, e.After.Sub(e.Before)
+	for l, limit := range limits {
+		// Warn mode is judged here, from the watch, because only here is the
+		// answer exact without delaying the write.
+		if s.ours && !a.hard() && e.Breach == nil {
+			e.Breach = limit.breach(j, &s.demand, e.Before, s.demand.asks[l])
+		}
+		if j.built { // what is replayed after a restart was not written just now
+			limit.record(j, a, s.written)
+		}
+	}
+	if a.limits.HasFloor() {
+		// Marking an object for deletion passes any reserve, through any replica.
+		j.floorAt(a, e.After, !s.fresh && s.demand.class != keyspace.Mark, usage{})
+	}
+	j.wakeFirst(a)
+	return e
+}
+
+// Replace takes over a ledger that was counted from a scan of etcd, under the
+// rules in force. full is what NeedFloors says of it.
+func (j *Judge) Replace(next *accounting.Ledger, full []string) {
+	j.goLive()
+	j.carryFloors(full, next)
+	j.ledger, j.loaded, j.live = next, true, true
+	j.newEpoch()
+	j.releasePassed()
+	j.finishReads()
+}
+
+// State returns what a checkpoint keeps, and false if there is no ledger yet.
+func (j *Judge) State() (accounting.State, bool) {
+	return accounting.State{Index: j.ledger.Index().Clone(), Revision: j.ledger.Revision(), Floors: j.Floors(), Quotas: j.policy.Quotas}, j.loaded
+}
+
+// Restore starts from a checkpoint, before the follower runs. With a nil ledger
+// it restores only the floors and quotas.
+func (j *Judge) Restore(s accounting.State, ledger *accounting.Ledger) {
+	if ledger != nil {
+		j.ledger, j.loaded = ledger, true
+	}
+	maps.Copy(j.floors, s.Floors)
+	j.policy.Quotas = maps.Clone(s.Quotas)
+	j.newEpoch()
+}
+
+func (j *Judge) goLive() {
+	if !j.live && j.loaded {
+		j.live = true
+		j.newEpoch()
+	}
+}

@@ -1,0 +1,92 @@
+package keyspace
+
+// Class says how much a put matters to the running of a cluster, and so how far
+// into a group's reserve it may go.
+//
+// Kubernetes grows an object in order to delete it, and replaces a pod by
+// creating one, so a full namespace that refused all growth could never shrink.
+// The reserve is room above the limit for such writes. It opens in thirds, so
+// that what matters less cannot starve what matters more.
+type Class uint8
+
+// The classes. Up to Vital, each is the number of thirds that it may use.
+const (
+	Ordinary Class = iota
+	Update         // a small update of any object
+	Workload       // what replaces a pod, or scales its owner down
+	Vital          // what ends a pod, or keeps a lease
+	Mark           // setting deletionTimestamp, which passes any reserve
+)
+
+// The largest steps that the reserve takes.
+const (
+	MaxReserveGrowth = 16 << 10 // of an update
+	MaxReserveCreate = 64 << 10
+	MaxMarkGrowth    = 128 // setting deletionTimestamp, which encryption hides
+)
+
+// Kind is the classes of one resource type. The zero Kind is outside Kubernetes.
+type Kind struct{ create, update Class }
+
+// kinds is keyed by the resource as keys spell it.
+var kinds = map[string]Kind{
+	"replicasets":          {Workload, Workload},
+	"services/endpoints":   {Workload, Workload},
+	"endpointslices":       {Workload, Workload},
+	"networkpolicies":      {Workload, Workload},
+	"rolebindings":         {Workload, Workload},
+	"deployments":          {Ordinary, Workload},
+	"statefulsets":         {Ordinary, Workload},
+	"daemonsets":           {Ordinary, Workload},
+	"pods":                 {Workload, Vital},
+	"leases":               {Workload, Vital},
+	"resourcequotas":       {Workload, Vital},
+	"jobs":                 {Ordinary, Vital},
+	"poddisruptionbudgets": {Ordinary, Vital},
+	"minions":              {Ordinary, Vital},
+	"masterleases":         {Vital, Vital},
+	"peerserverleases":     {Vital, Vital},
+	"ranges":               {Vital, Vital},
+}
+
+// Kind returns the kind of the object.
+func (o Object) Kind() Kind {
+	if o.Resource == nil {
+		return Kind{}
+	}
+	if string(o.Resource) == "leases" && SystemNamespace(o.Namespace) {
+		return Kind{Vital, Vital}
+	}
+	if k, listed := kinds[string(o.Resource)]; listed {
+		return k
+	}
+	return Kind{Ordinary, Update}
+}
+
+// Class classifies a put that takes a key from one size to another, where 0 is
+// absent. terminating describes the version before, and value the one after.
+func (k Kind) Class(from, to int64, terminating bool, value Value) Class {
+	growth := to - from
+	switch {
+	case k == Kind{}:
+		return Ordinary
+	case from == 0 && to <= MaxReserveCreate:
+		return k.create
+	case from == 0 || growth > MaxReserveGrowth:
+		return Ordinary
+	case value.Terminating && !terminating && growth <= MaxMarkGrowth:
+		return Mark
+	case value.Terminating || terminating:
+		return Vital
+	case value.Encrypted && growth <= MaxMarkGrowth:
+		return max(k.update, Workload)
+	}
+	return k.update
+}
+
+// Exempt reports whether no limit applies to a put of key. kube-apiserver
+// records its compactions there, and stops compacting if it cannot.
+func Exempt(key []byte) bool { return string(key) == "compact_rev_key" }
+
+// HasFloor reports whether a group's reserve is measured from a floor that can rise.
+func (l *Limits) HasFloor() bool { return l.Kubernetes && l.Mode == Hard }
