@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"go.uber.org/zap"
@@ -257,20 +258,19 @@ func TestLimitsStayUntilTheFirstList(t *testing.T) {
 	enforcer := enforce.New(enforce.Options{Rules: namespaceRules(t, keyspace.Settings{}), Log: zap.NewNop()})
 	enforcer.SetQuotas(map[string]keyspace.NamespaceQuota{"namespaces/a": {MaxBytes: 5, MaxKeys: keyspace.NoLimit}})
 	core, logs := observer.New(zap.WarnLevel)
-	stop, err := Start(Options{Enforcer: enforcer, Log: zap.New(core), Config: config.APIServer{
-		Rule: "namespaces", Kubeconfig: filepath.Join(t.TempDir(), "absent"),
-	}})
-	if err != nil {
-		t.Fatal(err)
-	}
-	etcdtest.Eventually(t, "a complaint", func() error {
-		if all := logs.All(); len(all) == 0 || !strings.Contains(fmt.Sprint(all[0].ContextMap()), "absent") {
-			return fmt.Errorf("logged %v", all)
+	synctest.Test(t, func(t *testing.T) {
+		stop, err := Start(Options{Enforcer: enforcer, Log: zap.New(core), Config: config.APIServer{
+			Rule: "namespaces", Kubeconfig: filepath.Join(t.TempDir(), "absent"),
+		}})
+		if err != nil {
+			t.Fatal(err)
 		}
-		return nil
+		defer stop()
+		time.Sleep(100 * limitsPause) // the fake clock moves only when every loop has done its work
 	})
-	time.Sleep(3 * limitsPause) // what must not happen has no condition to wait on
-	stop()
+	if all := logs.All(); len(all) == 0 || !strings.Contains(fmt.Sprint(all[0].ContextMap()), "absent") {
+		t.Errorf("want a complaint about the kubeconfig, and logged %v", all)
+	}
 	if got := enforcer.Policy().Limits("namespaces/a").MaxBytes; got != 5 {
 		t.Errorf("the limit became %d", got)
 	}

@@ -26,7 +26,7 @@ func TestKubectl(t *testing.T) {
 		"webhook":        func(t *testing.T, name string) { testWebhook(c.namespace(t, name)) },
 		"resource-quota": func(t *testing.T, name string) { testResourceQuota(c.namespace(t, name)) },
 		"keys":           func(t *testing.T, name string) { testKeyLimit(c.namespace(t, name)) },
-		"status":         func(t *testing.T, name string) { testStatusSettles(c.namespace(t, name)) },
+		"status":         func(t *testing.T, name string) { testStatusSettles(c.namespace(t, name), c.namespace(t, name+"-witness")) },
 	})
 	t.Run("consistent lists come from the watch cache", func(t *testing.T) { testConsistentLists(c.namespace(t, "lists")) })
 }
@@ -160,15 +160,19 @@ func testKeyLimit(n *namespace) {
 }
 
 // testStatusSettles runs with two replicas writing the status.
-func testStatusSettles(n *namespace) {
-	n.create("resourcequotas", `{metadata: {name: storage}, spec: {hard: {quotaproxy.io/etcd-bytes: 2Mi}}}`)
-	n.awaitStatusUsed("storage")
-	n.create("configmaps", bulky("configmaps", "first", 500*kib))
-	changed := time.Now()
-	n.awaitStatusUsed("storage")
-	n.t.Logf("new usage showed after %s", time.Since(changed).Round(time.Millisecond))
+func testStatusSettles(n, witness *namespace) {
+	showTwice := func(n *namespace) {
+		n.create("resourcequotas", `{metadata: {name: storage}, spec: {hard: {quotaproxy.io/etcd-bytes: 2Mi}}}`)
+		n.awaitStatusUsed("storage")
+		n.create("configmaps", bulky("configmaps", "first", 500*kib))
+		changed := time.Now()
+		n.awaitStatusUsed("storage")
+		n.t.Logf("new usage showed after %s", time.Since(changed).Round(time.Millisecond))
+	}
+	showTwice(n)
 	version := read[metadata](n, "resourcequotas/storage").Metadata.ResourceVersion
-	time.Sleep(16 * time.Second) // longer than the pause between two writes
+	// The witness is written twice, so the pause between two writes has passed for n too.
+	showTwice(witness)
 	if now := read[metadata](n, "resourcequotas/storage").Metadata.ResourceVersion; now != version {
 		n.t.Errorf("the status was written again, from version %s to %s", version, now)
 	}
