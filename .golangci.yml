@@ -89,6 +89,7 @@ linters:
             - github.com/quotaproxy/quotaproxy/config
             - github.com/quotaproxy/quotaproxy/internal/keyspace
             - github.com/quotaproxy/quotaproxy/internal/enforce
+            - github.com/quotaproxy/quotaproxy/internal/protowalk
             - github.com/quotaproxy/quotaproxy/internal/proxy
           deny:
             - {pkg: github.com/quotaproxy/quotaproxy, desc: the proxy reaches the ledger only through enforce}

@@ -17,7 +17,7 @@ import (
 // call is one unary request on its way through, from gRPC or from the gateway.
 type call struct {
 	path   string
-	method *method
+	method method
 	caller *caller
 	md     metadata.MD // for etcd
 	etcd   grpc.ClientConnInterface
@@ -37,7 +37,7 @@ func (s *Server) handle(_ any, down grpc.ServerStream) (err error) {
 	path, _ := grpc.Method(ctx)
 	m, known := s.methods[path]
 	if !known {
-		m = s.unknown
+		m = unknownMethod
 	}
 	defer s.finish(m, time.Now(), &err)
 	if !known {
@@ -72,13 +72,13 @@ func (s *Server) handle(_ any, down grpc.ServerStream) (err error) {
 }
 
 // finish, when deferred, turns a panic into an error and records the request.
-func (s *Server) finish(m *method, start time.Time, err *error) {
+func (s *Server) finish(m method, start time.Time, err *error) {
 	if cause := recover(); cause != nil {
 		*err = s.panicked(m.label, cause)
 	}
-	m.count(*err)
+	s.metrics.count(m, *err)
 	if m.kind != stream {
-		m.observe(start)
+		s.metrics.duration.WithLabelValues(m.label).Observe(time.Since(start).Seconds())
 	}
 }
 

@@ -15,6 +15,10 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
 )
 
+// etcdTimeout bounds a write or a probe. etcd gives up on a proposal after about
+// 7 s, so this ends only those that a hung member holds.
+const etcdTimeout = 30 * time.Second
+
 var (
 	errDraining   = status.Error(codes.Unavailable, "quotaproxy: shutting down")
 	errEtcdSilent = status.Errorf(codes.Unavailable, "quotaproxy: no answer from etcd within %s", etcdTimeout)

@@ -130,7 +130,7 @@ func (g gatewayConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, path 
 	m := s.methods[path]
 	etcd, err := s.upstream.For(callerOf(ctx).cert)
 	if err != nil {
-		m.count(err)
+		s.metrics.count(m, err)
 		return nil, err
 	}
 	ctx, cancel := s.untilDrain(metadata.NewOutgoingContext(ctx, gatewayMetadata(ctx)))
@@ -138,7 +138,7 @@ func (g gatewayConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, path 
 	var once sync.Once
 	end := func(err error) {
 		once.Do(func() {
-			m.count(err)
+			s.metrics.count(m, err)
 			s.metrics.streams.Dec()
 		})
 	}

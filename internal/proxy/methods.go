@@ -48,16 +48,14 @@ var specialCalls = map[string]kind{
 }
 
 type method struct {
-	kind kind
-	methodMetrics
+	label string // in metrics
+	kind  kind
 }
 
-func newMethod(label string, k kind, m *metrics) *method {
-	return &method{kind: k, methodMetrics: methodMetrics{label: label, all: m}}
-}
+var unknownMethod = method{"unknown", stream}
 
-func knownMethods(m *metrics) map[string]*method {
-	known := map[string]*method{}
+func knownMethods() map[string]method {
+	known := map[string]method{}
 	add := func(service *grpc.ServiceDesc, labelPrefix string) {
 		for _, call := range service.Methods {
 			path := "/" + service.ServiceName + "/" + call.MethodName
@@ -65,10 +63,10 @@ func knownMethods(m *metrics) map[string]*method {
 			if !special {
 				k = plain
 			}
-			known[path] = newMethod(labelPrefix+call.MethodName, k, m)
+			known[path] = method{labelPrefix + call.MethodName, k}
 		}
 		for _, s := range service.Streams {
-			known["/"+service.ServiceName+"/"+s.StreamName] = newMethod(labelPrefix+s.StreamName, stream, m)
+			known["/"+service.ServiceName+"/"+s.StreamName] = method{labelPrefix + s.StreamName, stream}
 		}
 	}
 	for _, service := range []*grpc.ServiceDesc{

@@ -1,10 +1,6 @@
 package proxy
 
 import (
-	"sync"
-	"sync/atomic"
-	"time"
-
 	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -61,30 +57,10 @@ func (m *metrics) register(r prometheus.Registerer) error {
 	return nil
 }
 
-// methodMetrics looks each series up once, on first use, so that a call hashes
-// no labels and a method nobody calls exports nothing.
-type methodMetrics struct {
-	label    string
-	all      *metrics
-	byCode   [codes.Unauthenticated + 1]atomic.Pointer[prometheus.Counter]
-	once     sync.Once
-	duration prometheus.Observer
-}
-
-func (m *methodMetrics) count(err error) {
+func (m *metrics) count(of method, err error) {
 	code := status.Code(err)
-	if int(code) >= len(m.byCode) {
+	if code > codes.Unauthenticated { // the last that gRPC defines
 		code = codes.Unknown
 	}
-	counter := m.byCode[code].Load()
-	if counter == nil {
-		counter = new(m.all.requests.WithLabelValues(m.label, code.String()))
-		m.byCode[code].Store(counter)
-	}
-	(*counter).Inc()
-}
-
-func (m *methodMetrics) observe(start time.Time) {
-	m.once.Do(func() { m.duration = m.all.duration.WithLabelValues(m.label) })
-	m.duration.Observe(time.Since(start).Seconds())
+	m.requests.WithLabelValues(of.label, code.String()).Inc()
 }

@@ -72,12 +72,9 @@ type Server struct {
 	limits    config.Limits
 	log       *zap.Logger
 	metrics   *metrics
-	methods   map[string]*method // by path
-	unknown   *method
+	methods   map[string]method // by path
 	rights    rights
-
-	writeTimeout sharedTimeout
-	etcdAge      etcdAge
+	etcdAge   etcdAge
 
 	grpc                 *grpc.Server
 	http                 *http.Server
@@ -108,12 +105,12 @@ func New(o Options) (*Server, error) {
 		limits:    withDefaults(o.Limits),
 		log:       o.Log,
 		metrics:   newMetrics(),
+		methods:   knownMethods(),
 		grpcConns: newHandoff(),
 		httpConns: newHandoff(),
 		fullLog:   rate.Sometimes{Interval: time.Minute},
 		conns:     map[*conn]struct{}{},
 	}
-	s.methods, s.unknown = knownMethods(s.metrics), newMethod("unknown", stream, s.metrics)
 	if err := s.metrics.register(o.Registerer); err != nil {
 		return nil, fmt.Errorf("register the proxy's metrics: %w", err)
 	}

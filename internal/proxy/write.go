@@ -65,7 +65,8 @@ func (s *Server) serveWrite(ctx context.Context, c *call) (err error) {
 
 	// A write usually commits even if its client gives up, and only the reply says
 	// when its hold can end. So the request outlives the client.
-	detached := s.writeTimeout.context()
+	detached, cancel := context.WithTimeoutCause(context.Background(), etcdTimeout, errEtcdSilent)
+	defer cancel()
 	if err := c.forward(detached); err != nil {
 		if w.ruledOutBy(err) {
 			w.ticket.NotWritten()

@@ -31,9 +31,6 @@ var (
 	campaignShape = &shape{"CampaignRequest", numbers(1, 3), numbers(2)}
 	proclaimShape = &shape{"ProclaimRequest", numbers(1, 2), 0}
 	leaderShape   = &shape{"LeaderKey", numbers(1, 2), numbers(3, 4)}
-	replyShape    = &shape{"reply", numbers(1), 0}
-	txnReplyShape = &shape{"TxnResponse", numbers(1), numbers(2)}
-	headerShape   = &shape{"ResponseHeader", 0, numbers(3)}
 )
 
 // fields walks the known fields of one message and skips the others.

@@ -1,5 +1,7 @@
 package wire
 
+import "github.com/quotaproxy/quotaproxy/internal/protowalk"
+
 // Outcome is what a reply says about its write.
 type Outcome struct {
 	Revision  int64 // of the top-level header; 0 if the reply has none
@@ -12,22 +14,23 @@ const ReplyPrefix = 256
 
 // Reply reads the reply to a Put, Lock or Proclaim, or its first ReplyPrefix bytes.
 func Reply(msg []byte) Outcome {
-	return Outcome{Revision: outcome(replyShape, msg).Revision, Succeeded: true}
+	return Outcome{Revision: TxnReply(msg).Revision, Succeeded: true}
 }
 
 // TxnReply reads a TxnResponse, or its first ReplyPrefix bytes.
-func TxnReply(msg []byte) Outcome { return outcome(txnReplyShape, msg) }
-
-func outcome(s *shape, msg []byte) (o Outcome) {
-	f := fields{shape: s, rest: msg}
-	for f.next() {
-		if f.number == 2 {
-			o.Succeeded = f.varint != 0
-			continue
-		}
-		header := fields{shape: headerShape, rest: f.bytes}
-		for header.next() {
-			o.Revision = int64(header.varint)
+func TxnReply(msg []byte) (o Outcome) {
+	const header, succeeded, revision = 1, 2, 3 // field numbers
+	var cutShort error                          // expected of a prefix
+	for f := range protowalk.Fields(msg, &cutShort) {
+		switch f.Number {
+		case header:
+			for f := range protowalk.Fields(f.Bytes, &cutShort) {
+				if f.Number == revision {
+					o.Revision = int64(f.Varint)
+				}
+			}
+		case succeeded:
+			o.Succeeded = f.Varint != 0
 		}
 	}
 	return o
