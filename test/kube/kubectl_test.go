@@ -161,18 +161,21 @@ func testKeyLimit(n *namespace) {
 
 // testStatusSettles runs with two replicas writing the status.
 func testStatusSettles(n, witness *namespace) {
-	showTwice := func(n *namespace) {
+	show := func(n *namespace, configMaps ...string) {
 		n.create("resourcequotas", `{metadata: {name: storage}, spec: {hard: {quotaproxy.io/etcd-bytes: 2Mi}}}`)
 		n.awaitStatusUsed("storage")
-		n.create("configmaps", bulky("configmaps", "first", 500*kib))
-		changed := time.Now()
-		n.awaitStatusUsed("storage")
-		n.t.Logf("new usage showed after %s", time.Since(changed).Round(time.Millisecond))
+		for _, name := range configMaps {
+			n.create("configmaps", bulky("configmaps", name, 500*kib))
+			changed := time.Now()
+			n.awaitStatusUsed("storage")
+			n.t.Logf("new usage showed after %s", time.Since(changed).Round(time.Millisecond))
+		}
 	}
-	showTwice(n)
+	show(n, "first")
 	version := read[metadata](n, "resourcequotas/storage").Metadata.ResourceVersion
-	// The witness is written twice, so the pause between two writes has passed for n too.
-	showTwice(witness)
+	// One replica makes two of the witness's three writes. It pauses between them,
+	// so by then its pause for n has ended too.
+	show(witness, "first", "second")
 	if now := read[metadata](n, "resourcequotas/storage").Metadata.ResourceVersion; now != version {
 		n.t.Errorf("the status was written again, from version %s to %s", version, now)
 	}
