@@ -30,7 +30,7 @@ func SystemNamespace(name []byte) bool {
 // Roots returns the prefixes with the slash that kube-apiserver puts after them.
 func (k *Kubernetes) Roots() []string {
 	if len(k.Prefixes) == 0 {
-		return []string{"/registry/"}
+		return []string{defaultRoot}
 	}
 	roots := make([]string, len(k.Prefixes))
 	for i, prefix := range k.Prefixes {
