@@ -15,18 +15,32 @@ type Ledger struct {
 	index    *Index
 	revision int64
 
-	// groups holds every fixed group, and every other one that has a key.
-	groups    map[string]*group
-	total     Usage
-	ungrouped Usage
-	matches   keyspace.Matches
+	// groups holds every fixed group, and every other group or pseudo-group that
+	// has a key or history.
+	groups       map[string]*group
+	occupied     int // how many of them have a key
+	pseudoGroups int
+	all          group // every key, once
+
+	ungrouped        Usage
+	ungroupedHistory int64
+	tombstones       int64 // the cost of one for each live key
+
+	history History // its Revision is not kept up
+	pass    uint32  // over the remnants; see mark
+	matches keyspace.Matches
 }
 
 type group struct {
-	name      string
+	name      string // never changes, so a History may read it
 	usage     Usage
-	fixed     bool
+	footprint int64      // of the live keys
+	history   mass       // the sum of its remnants
 	resources []Resource // by name; none is empty
+	marks     [2]mark
+
+	fixed, pseudo bool
+	forgotten     bool // its history is about to be discarded
 }
 
 // Resource is one Kubernetes resource type's part of a group.
@@ -35,7 +49,8 @@ type Resource struct {
 	Usage
 }
 
-// NewLedger takes over index, which holds etcd's keys at revision.
+// NewLedger takes over index, which holds etcd's keys at revision. It knows of
+// no history before that, unless it inherits some.
 func NewLedger(rules *keyspace.Rules, index *Index, revision int64) *Ledger {
 	return NewLedgerInSteps(rules, index, revision, func() {})
 }
@@ -43,11 +58,12 @@ func NewLedger(rules *keyspace.Rules, index *Index, revision int64) *Ledger {
 // NewLedgerInSteps is NewLedger, and calls step after each key.
 func NewLedgerInSteps(rules *keyspace.Rules, index *Index, revision int64, step func()) *Ledger {
 	l := &Ledger{rules: rules, index: index, revision: revision, groups: map[string]*group{}}
+	l.all.fixed, l.history = true, History{Since: revision, lineage: new(owner)}
 	for _, name := range rules.Fixed() {
-		l.groups[name] = &group{name: name, fixed: true}
+		l.addGroup(name).fixed = true
 	}
 	for key, entry := range index.Range(nil, nil) {
-		l.count(key, entry.Usage())
+		l.count(key, transition{now: entry.Size})
 		step()
 	}
 	return l
@@ -60,7 +76,7 @@ func (l *Ledger) Revision() int64 { return l.revision }
 func (l *Ledger) Index() *Index { return l.index }
 
 // Totals returns the usage of all keys, and of those in no group.
-func (l *Ledger) Totals() (all, ungrouped Usage) { return l.total, l.ungrouped }
+func (l *Ledger) Totals() (all, ungrouped Usage) { return l.all.usage, l.ungrouped }
 
 // Reach says that every change up to revision has been applied.
 func (l *Ledger) Reach(revision int64) { l.revision = max(l.revision, revision) }
@@ -68,27 +84,31 @@ func (l *Ledger) Reach(revision int64) { l.revision = max(l.revision, revision) 
 // Apply records one event of the watch and returns the entry it replaced. The
 // revision stays, since more events may belong to it.
 func (l *Ledger) Apply(c Change) (old Entry) {
-	var now Entry
+	t := transition{event: true, revision: c.ModRevision}
 	if c.Deleted {
 		old, _ = l.index.Delete(c.Key)
 	} else {
 		old, _ = l.index.Set(c.Key, c.Entry)
-		now = c.Entry
+		t.now = c.Size
 	}
-	l.count(c.Key, now.Usage().Sub(old.Usage()))
+	t.was = old.Size
+	l.count(c.Key, t)
+	l.boundHistory()
 	return old
 }
 
 // Adopt takes over a later clone of the index, recounting only what differs.
+// It adds no history.
 func (l *Ledger) Adopt(index *Index, revision int64) {
 	for c := range Diff(l.index, index) {
 		old, _ := l.index.Get(c.Key)
-		l.count(c.Key, c.Usage().Sub(old.Usage()))
+		l.count(c.Key, transition{was: old.Size, now: c.Size})
 	}
-	l.index, l.revision = index, revision
+	l.index, l.revision, l.history.Since = index, revision, revision
 }
 
-// Group returns a group's usage, and whether the group exists.
+// Group returns a group's usage, and whether the group exists. One that holds
+// only history does.
 func (l *Ledger) Group(name string) (Usage, bool) {
 	if g := l.groups[name]; g != nil {
 		return g.usage, true
@@ -97,13 +117,14 @@ func (l *Ledger) Group(name string) (Usage, bool) {
 }
 
 // GroupCount returns the number of groups.
-func (l *Ledger) GroupCount() int { return len(l.groups) }
+func (l *Ledger) GroupCount() int { return len(l.groups) - l.pseudoGroups }
 
-// Groups yields every group's name and usage, in no order.
+// Groups yields every group's name and usage, in no order. It leaves out
+// pseudo-groups.
 func (l *Ledger) Groups() iter.Seq2[string, Usage] {
 	return func(yield func(string, Usage) bool) {
 		for name, g := range l.groups {
-			if !yield(name, g.usage) {
+			if !g.pseudo && !yield(name, g.usage) {
 				return
 			}
 		}
@@ -121,28 +142,88 @@ func (l *Ledger) Resources(name string) []Resource {
 	return resources
 }
 
-func (l *Ledger) count(key []byte, delta Usage) {
-	if delta == (Usage{}) {
-		return
+// transition is one key's change of size. A size of 0 is an absent key.
+type transition struct {
+	was, now int64
+	event    bool  // it came from the watch, and leaves history
+	revision int64 // of the event
+}
+
+// effect is what a transition does to each group that its key is in.
+type effect struct {
+	usage              Usage
+	footprint          int64
+	revision           int64
+	version, tombstone mass // left as history
+}
+
+func (t transition) effect(key []byte) effect {
+	e := effect{usage: Entry{Size: t.now}.Usage().Sub(Entry{Size: t.was}.Usage()), revision: t.revision}
+	if t.now > 0 {
+		e.footprint = Footprint(t.now)
 	}
-	l.total = l.total.Add(delta)
+	if t.was > 0 {
+		version := mass{t.was, Footprint(t.was)}
+		e.footprint -= version.footprint
+		if t.event {
+			e.version = version
+		}
+		if t.event && t.now == 0 {
+			e.tombstone = mass{int64(len(key)), TombstoneCost(len(key))}
+		}
+	}
+	return e
+}
+
+func (l *Ledger) count(key []byte, t transition) {
+	e := t.effect(key)
+	if e.usage.Keys != 0 {
+		l.tombstones += e.usage.Keys * TombstoneCost(len(key))
+	}
+	l.affect(&l.all, &e)
 	matches := l.rules.Match(key, &l.matches)
 	if len(matches) == 0 {
-		l.ungrouped = l.ungrouped.Add(delta)
+		l.ungrouped = l.ungrouped.Add(e.usage)
+		l.countIn(l.rules.PseudoGroup(key, &l.matches).Group, nil, &e)
 	}
 	for _, m := range matches {
-		g := l.groups[string(m.Group)]
-		if g == nil {
-			g = &group{name: string(m.Group)}
-			l.groups[g.name] = g
-		}
-		g.usage = g.usage.Add(delta)
-		if len(m.Object.Resource) > 0 {
-			g.countResource(m.Object.Resource, delta)
-		}
-		if g.usage.Keys == 0 && !g.fixed {
-			delete(l.groups, g.name)
-		}
+		l.countIn(m.Group, m.Object.Resource, &e)
+	}
+}
+
+func (l *Ledger) countIn(name, resource []byte, e *effect) {
+	g := l.groups[string(name)]
+	if g == nil {
+		g = l.addGroup(string(name))
+	}
+	l.occupied += int(min(g.usage.Keys+e.usage.Keys, 1) - min(g.usage.Keys, 1))
+	l.affect(g, e)
+	if len(resource) > 0 && e.usage != (Usage{}) {
+		g.countResource(resource, e.usage)
+	}
+	l.dropIfEmpty(g)
+}
+
+func (l *Ledger) affect(g *group, e *effect) {
+	g.usage, g.footprint = g.usage.Add(e.usage), g.footprint+e.footprint
+	l.remember(remnant{g, e.revision, false, e.version})
+	l.remember(remnant{g, e.revision, true, e.tombstone})
+}
+
+func (l *Ledger) addGroup(name string) *group {
+	g := &group{name: name, pseudo: keyspace.IsPseudoGroup(name)}
+	if l.groups[name] = g; g.pseudo {
+		l.pseudoGroups++
+	}
+	return g
+}
+
+func (l *Ledger) dropIfEmpty(g *group) {
+	if g.usage.Keys > 0 || g.history.bytes > 0 || g.fixed {
+		return
+	}
+	if delete(l.groups, g.name); g.pseudo {
+		l.pseudoGroups--
 	}
 }
 

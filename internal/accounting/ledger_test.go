@@ -38,7 +38,12 @@ func (m model) check(t *testing.T, l *Ledger) {
 	t.Helper()
 	m.checkIndex(t, l.Index())
 	groups, ungrouped := m.groups()
-	if got := maps.Collect(l.Groups()); !maps.Equal(got, groups) {
+	got := maps.Collect(l.Groups())
+	maps.DeleteFunc(got, func(name string, u Usage) bool {
+		h, _ := l.Holding(name)
+		return u == Usage{} && h.HistoryBytes > 0 && name != "fixed"
+	})
+	if !maps.Equal(got, groups) {
 		t.Fatalf("groups = %v, want %v", got, groups)
 	}
 	if all, got := l.Totals(); got != ungrouped || all.Keys != int64(len(m)) {
@@ -156,8 +161,8 @@ func BenchmarkApply(b *testing.B) {
 			}
 			l, random := NewLedger(rules, index, 1), rand.New(rand.NewPCG(1, 0))
 			b.ReportAllocs()
-			for b.Loop() {
-				l.Apply(Change{Key: keys[random.IntN(n)], Entry: Entry{Size: 100 + random.Int64N(100)}})
+			for revision := int64(2); b.Loop(); revision++ {
+				l.Apply(Change{Key: keys[random.IntN(n)], Entry: Entry{Size: 100 + random.Int64N(100), ModRevision: revision}})
 			}
 		})
 	}

@@ -6,6 +6,7 @@ import "github.com/quotaproxy/quotaproxy/internal/keyspace"
 type State struct {
 	Index    *Index
 	Revision int64
+	History  History                            // at Revision, or the zero History
 	Floors   map[string]Floor                   // of hard Kubernetes groups that are over a limit
 	Quotas   map[string]keyspace.NamespaceQuota // as last read from ResourceQuotas
 }

@@ -15,8 +15,9 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
-// formatVersion is the first four bytes of the head, in every version.
-const formatVersion = 1
+// formatVersion is the first four bytes of the head, in every version. Format 2
+// is format 1 with recordHistory.
+const formatVersion = 2
 
 var (
 	headKey    = []byte("head")
@@ -63,6 +64,7 @@ const (
 	recordDelete         = 3 // key
 	recordFloors         = 4 // count, then: group, level bytes and keys, limit bytes and keys
 	recordQuotas         = 5 // count, then: group, max bytes, max keys
+	recordHistory        = 6 // see history.go
 )
 
 // encoder appends records to buf.
@@ -128,10 +130,12 @@ type decoder struct {
 func decode(log io.Reader, size int64) (accounting.State, error) {
 	d := &decoder{log: bufio.NewReaderSize(log, 64<<10), size: size}
 	state := accounting.State{Index: accounting.NewIndex()}
+	var remnants []accounting.Remnant
 	for d.err == nil {
 		kind, err := d.log.ReadByte()
 		switch {
 		case errors.Is(err, io.EOF):
+			state.History = state.History.WithRemnants(remnants)
 			return state, nil
 		case err != nil:
 			d.err = err
@@ -147,6 +151,8 @@ func decode(log io.Reader, size int64) (accounting.State, error) {
 			state.Quotas = decodeGroups(d, func() keyspace.NamespaceQuota {
 				return keyspace.NamespaceQuota{MaxBytes: d.number(), MaxKeys: d.number()}
 			})
+		case kind == recordHistory:
+			state.History, remnants = d.history(remnants)
 		default:
 			d.err = fmt.Errorf("unknown record %d", kind)
 		}

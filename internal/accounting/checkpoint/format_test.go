@@ -13,12 +13,19 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
-// version1 is the whole content of a checkpoint after goldenSaves. Released
-// versions have written this format: if it must change, raise formatVersion.
+// These are the whole content of a checkpoint after goldenSaves, which had no
+// history in version 1. Released versions have written these formats: if the
+// newest must change, raise formatVersion.
 var version1 = map[string]string{
 	"block\x00\x00\x00\x00": "01000c2f612f6f6e65d8040a" + "01060674776fb0090e" + "0402086e732f61880e04e80701" + "0502086e732f620114",
 	"block\x00\x00\x00\x01": "03000c2f612f6f6e65" + "02060674776f800a12",
 	"head":                  "00000001" + "00000002" + "a91b2285" + "0000000000000009" + "fedcba9876543210" + "473b96eb",
+}
+
+var version2 = map[string]string{
+	"block\x00\x00\x00\x00": version1["block\x00\x00\x00\x00"] + "060e04060006" + "00000a2864" + "04086e732f61002864" + "06020c6c",
+	"block\x00\x00\x00\x01": version1["block\x00\x00\x00\x01"] + "061204060600",
+	"head":                  "00000002" + "00000002" + "2cd77b9c" + "0000000000000009" + "fedcba9876543210" + "61292dce",
 }
 
 func goldenSaves() (first, second accounting.State) {
@@ -29,7 +36,13 @@ func goldenSaves() (first, second accounting.State) {
 	}
 	first.Index.Set([]byte("/a/one"), accounting.Entry{Size: 300, ModRevision: 5})
 	first.Index.Set([]byte("/a/two"), accounting.Entry{Size: 600, ModRevision: 7})
+	first.History = accounting.History{Revision: 7, Since: 2, Compacted: 3}.WithRemnants([]accounting.Remnant{
+		{Group: "", Revision: 5, Bytes: 20, Footprint: 70},
+		{Group: "ns/a", Revision: 5, Bytes: 20, Footprint: 70},
+		{Group: "ns/a", Revision: 6, Tombstones: true, Bytes: 6, Footprint: 60},
+	})
 	second = first
+	second.History.Revision = 9
 	second.Index, second.Revision = first.Index.Clone(), 9
 	second.Index.Delete([]byte("/a/one"))
 	second.Index.Set([]byte("/a/two"), accounting.Entry{Size: 640, ModRevision: 9, Terminating: true})
@@ -51,7 +64,7 @@ func plant(t *testing.T, content map[string]string, edit func(key string, value 
 	return dir
 }
 
-func TestWritesVersion1(t *testing.T) {
+func TestWritesVersion2(t *testing.T) {
 	s, _ := open(t, t.TempDir())
 	first, second := goldenSaves()
 	must(t, s.Save(first, clusterID))
@@ -67,13 +80,15 @@ func TestWritesVersion1(t *testing.T) {
 		}
 		return nil
 	}))
-	if fmt.Sprint(got) != fmt.Sprint(version1) {
+	if fmt.Sprint(got) != fmt.Sprint(version2) {
 		t.Errorf("wrote %#v", got)
 	}
 }
 
-func TestReadsVersion1(t *testing.T) {
+func TestReadsEveryVersion(t *testing.T) {
 	_, want := goldenSaves()
+	wantLoad(t, plant(t, version2, func(string, []byte) {}), want)
+	want.History = accounting.History{}
 	wantLoad(t, plant(t, version1, func(string, []byte) {}), want)
 }
 
@@ -83,11 +98,11 @@ func TestSaysWhyItCannotLoad(t *testing.T) {
 		at   int
 		want string
 	}{
-		{"head", 3, "newer format 2"},
+		{"head", 3, "newer format 3"},
 		{"head", 19, "head fails its checksum"},
 		{"block\x00\x00\x00\x01", 5, "log fails its checksum"},
 	} {
-		s, logs := open(t, plant(t, version1, func(key string, value []byte) {
+		s, logs := open(t, plant(t, version2, func(key string, value []byte) {
 			if key == c.key {
 				value[c.at]++
 			}
@@ -99,7 +114,7 @@ func TestSaysWhyItCannotLoad(t *testing.T) {
 }
 
 func FuzzDecode(f *testing.F) {
-	for _, text := range version1 {
+	for _, text := range version2 {
 		log, err := hex.DecodeString(text)
 		must(f, err)
 		f.Add(log)
@@ -115,6 +130,7 @@ func FuzzDecode(f *testing.F) {
 		}
 		e.floors(state.Floors)
 		e.quotas(state.Quotas)
+		e.history(accounting.History{}, state.History)
 		again, err := decode(bytes.NewReader(e.buf), int64(len(e.buf)))
 		must(t, err)
 		wantState(t, again, state)

@@ -78,6 +78,8 @@ func (g *generation) weigh(state accounting.State) weights {
 	if !sameGroups(state, g.saved) {
 		log += groupsWeight(state)
 	}
+	live += int64(state.History.Len()-g.saved.History.Len()) * remnantBytes
+	log += int64(state.History.Len()-keptRemnants(g.saved.History, state.History)) * remnantBytes
 	return weights{live, log + 2*entryBytes}
 }
 
@@ -130,6 +132,7 @@ func (g *generation) save(state accounting.State, w weights, clusterID uint64, p
 		e.floors(state.Floors)
 		e.quotas(state.Quotas)
 	}
+	e.history(g.saved.History, state.History)
 	if err := flush(1); err != nil {
 		return err
 	}

@@ -1,0 +1,78 @@
+package checkpoint
+
+import (
+	"math"
+
+	"github.com/quotaproxy/quotaproxy/internal/accounting"
+)
+
+// A history record holds the history's revision, its Since and its compact
+// revision; how many of the remnants in earlier records it keeps; and a count of
+// new ones. Each of those is:
+//
+//   - twice the number of its group, plus one for tombstones. A record numbers
+//     groups from 0 as it meets them, and a new number is followed by the name;
+//   - its revision, less that of the remnant before it in the record;
+//   - its bytes, and its footprint less its bytes.
+
+// remnantBytes is about what one remnant takes in the log.
+const remnantBytes = 8
+
+// keptRemnants is how many remnants of now the log already has.
+func keptRemnants(saved, now accounting.History) int {
+	if now.Extends(saved) {
+		return saved.Len()
+	}
+	return 0
+}
+
+// history writes what turns saved into now, if they differ.
+func (e *encoder) history(saved, now accounting.History) {
+	kept := keptRemnants(saved, now)
+	if kept == saved.Len() && kept == now.Len() &&
+		now.Revision == saved.Revision && now.Since == saved.Since && now.Compacted == saved.Compacted {
+		return
+	}
+	e.buf = append(e.buf, recordHistory)
+	e.numbers(now.Revision, now.Since, now.Compacted, int64(kept), int64(now.Len()-kept))
+	numbers, previous := map[string]int64{}, int64(0)
+	for r := range now.Remnants(kept) {
+		number, known := numbers[r.Group]
+		if !known {
+			number = int64(len(numbers))
+			numbers[r.Group] = number
+		}
+		if r.Tombstones {
+			e.numbers(2*number + 1)
+		} else {
+			e.numbers(2 * number)
+		}
+		if !known {
+			e.numbers(int64(len(r.Group)))
+			e.buf = append(e.buf, r.Group...)
+		}
+		e.numbers(r.Revision-previous, r.Bytes, r.Footprint-r.Bytes)
+		previous = r.Revision
+	}
+}
+
+// history reads a record that follows the given remnants. It returns the
+// remnants apart, since later records may add to them.
+func (d *decoder) history(remnants []accounting.Remnant) (accounting.History, []accounting.Remnant) {
+	h := accounting.History{Revision: d.number(), Since: d.number(), Compacted: d.number()}
+	remnants = remnants[:d.upTo(int64(len(remnants)))]
+	var names []string
+	var revision int64
+	for n := d.upTo(d.size); n > 0 && d.err == nil; n-- {
+		tag := d.upTo(2*int64(len(names)) + 1)
+		if tag/2 == int64(len(names)) {
+			names = append(names, string(d.appendString(nil)))
+		}
+		revision += d.number()
+		bytes := d.upTo(math.MaxInt64)
+		remnants = append(remnants, accounting.Remnant{
+			Group: names[tag/2], Revision: revision, Tombstones: tag%2 == 1, Bytes: bytes, Footprint: bytes + d.number(),
+		})
+	}
+	return h, remnants
+}
