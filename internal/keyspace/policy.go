@@ -44,6 +44,8 @@ type Policy struct {
 	Stored  map[string]Settings       // by group name
 	Quotas  map[string]NamespaceQuota // by group name
 	AllWarn bool
+	// Database is as configured. Brake gives what is in force.
+	Database Database
 }
 
 // Limits resolves the limits of a group, whether or not it holds a key. Field
