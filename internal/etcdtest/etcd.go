@@ -40,6 +40,14 @@ type Etcd struct {
 // Start runs an etcd until the test ends. Options may change its configuration.
 func Start(t testing.TB, options ...func(*embed.Config)) *Etcd {
 	t.Helper()
+	e := configure(t, options)
+	e.Restart()
+	e.Client = Client(t, e.URL)
+	return e
+}
+
+func configure(t testing.TB, options []func(*embed.Config)) *Etcd {
+	t.Helper()
 	client := []url.URL{{Scheme: "http", Host: FreeAddr(t)}}
 	peer := []url.URL{{Scheme: "http", Host: FreeAddr(t)}}
 	cfg := embed.NewConfig()
@@ -56,8 +64,6 @@ func Start(t testing.TB, options ...func(*embed.Config)) *Etcd {
 	}
 	e := &Etcd{URL: cfg.AdvertiseClientUrls[0].String(), Config: cfg, t: t}
 	t.Cleanup(e.Stop)
-	e.Restart()
-	e.Client = Client(t, e.URL)
 	return e
 }
 
