@@ -37,6 +37,7 @@ type Config struct {
 	Admin           Admin         `json:"admin" yaml:"admin"`
 	Log             Log           `json:"log" yaml:"log"`
 	Etcd            Etcd          `json:"etcd" yaml:"etcd"`
+	Database        Database      `json:"database,omitzero" yaml:"database,omitempty"`
 	Quotas          []Rule        `json:"quotas,omitempty" yaml:"quotas,omitempty"`
 	// APIServer is nil unless ResourceQuotas or the webhook are wanted.
 	APIServer *APIServer `json:"apiserver,omitempty" yaml:"apiserver,omitempty"`

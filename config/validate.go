@@ -26,6 +26,7 @@ func (c *Config) validate() error {
 		choose("log.format", &c.Log.Format, "json", "console"),
 		c.Etcd.validate(),
 		c.validateForward(),
+		c.Database.validate(),
 		validateRules(c.Quotas),
 		c.validateAPIServer(),
 	)
