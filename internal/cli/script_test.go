@@ -37,7 +37,7 @@ func TestScripts(t *testing.T) {
 	for name, method := range map[string]func(*world, *testscript.TestScript, bool, []string){
 		"etcd": (*world).startEtcd, "proxy": (*world).startProxy, "put": (*world).put, "del": (*world).del,
 		"snapshot": (*world).snapshot, "await": (*world).await, "auth": (*world).auth, "certificates": (*world).certificates,
-		"addresses": (*world).addresses, "rewrite": (*world).rewrite, "overfill": (*world).overfill,
+		"addresses": (*world).addresses, "rewrite": (*world).rewrite, "overfill": (*world).overfill, "requota": (*world).requota,
 	} {
 		commands[name] = func(ts *testscript.TestScript, negated bool, args []string) {
 			method(ts.Value(world{}).(*world), ts, negated, args)
@@ -128,11 +128,23 @@ func (w *world) rewrite(ts *testscript.TestScript, _ bool, args []string) {
 	}
 }
 
-// overfill: writes straight to etcd until it raises its NOSPACE alarm.
-func (w *world) overfill(_ *testscript.TestScript, _ bool, _ []string) {
-	value := strings.Repeat("x", 256<<10)
+// requota QUOTA: restarts etcd with another quota.
+func (w *world) requota(ts *testscript.TestScript, _ bool, args []string) {
+	quota, err := config.ParseSize(args[0])
+	ts.Check(err)
+	w.etcd.Config.QuotaBackendBytes = int64(quota)
+	w.etcd.Restart()
+}
+
+// overfill [PREFIX]: writes straight to etcd until it raises its NOSPACE alarm.
+// It rewrites one key, or makes new ones under the prefix.
+func (w *world) overfill(_ *testscript.TestScript, _ bool, args []string) {
+	key, value, n := "/filler", strings.Repeat("x", 128<<10), 0
 	etcdtest.Eventually(w.t, "etcd to fill", func() error {
-		if _, err := w.etcd.Client.Put(w.t.Context(), "/filler", value); !errors.Is(err, rpctypes.ErrNoSpace) {
+		if n++; len(args) > 0 {
+			key = args[0] + strconv.Itoa(n)
+		}
+		if _, err := w.etcd.Client.Put(w.t.Context(), key, value); !errors.Is(err, rpctypes.ErrNoSpace) {
 			return errors.Join(errors.New("no alarm"), err)
 		}
 		return nil
