@@ -132,6 +132,9 @@ func (s *Server) serveCall(ctx context.Context, c *call) (err error) {
 	if err := c.forward(ctx); err != nil {
 		return forClient(ctx, err)
 	}
+	if c.method.kind == compaction {
+		s.noteCompaction(c)
+	}
 	if c.method.kind == members {
 		return s.advertiseIn(c)
 	}

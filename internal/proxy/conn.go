@@ -24,6 +24,7 @@ const greetingTimeout = 20 * time.Second
 // caller is who is at the far end of a connection.
 type caller struct {
 	cert    *x509.Certificate // verified; nil without one
+	address net.Addr          // the client's end
 	reached net.Addr          // the proxy's end
 }
 
@@ -54,7 +55,7 @@ func (c *conn) Close() error {
 // accept takes over a new connection without waiting for it.
 func (s *Server) accept(raw net.Conn) {
 	raw = socket.Tune(raw)
-	c := &conn{Conn: raw, raw: raw, caller: caller{reached: raw.LocalAddr()}, server: s}
+	c := &conn{Conn: raw, raw: raw, caller: caller{address: raw.RemoteAddr(), reached: raw.LocalAddr()}, server: s}
 	s.mu.Lock()
 	full := len(s.conns) >= s.limits.MaxConnections
 	if !full {

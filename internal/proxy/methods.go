@@ -21,6 +21,7 @@ const (
 	plain                  // forwarded
 	members                // forwarded, and the reply names the proxy
 	authSwitch             // forwarded, and turns auth on or off
+	compaction             // forwarded, counted and logged
 
 	// The writes.
 	put
@@ -43,6 +44,7 @@ var specialCalls = map[string]kind{
 	pb.Cluster_MemberRemove_FullMethodName:        members,
 	pb.Cluster_MemberUpdate_FullMethodName:        members,
 	pb.Cluster_MemberPromote_FullMethodName:       members,
+	pb.KV_Compact_FullMethodName:                  compaction,
 	pb.Auth_AuthEnable_FullMethodName:             authSwitch,
 	pb.Auth_AuthDisable_FullMethodName:            authSwitch,
 }

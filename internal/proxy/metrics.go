@@ -13,6 +13,7 @@ type metrics struct {
 	connections        prometheus.Gauge
 	refusedConnections prometheus.Counter
 	panics             prometheus.Counter
+	compactions        *prometheus.CounterVec
 }
 
 func newMetrics() *metrics {
@@ -42,6 +43,10 @@ func newMetrics() *metrics {
 			Name: "quotaproxy_panics_total",
 			Help: "Panics recovered while serving a request.",
 		}),
+		compactions: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "quotaproxy_compactions_total",
+			Help: "Compactions through this replica, by the CN of the caller's certificate.",
+		}, []string{"caller"}),
 	}
 }
 
@@ -49,7 +54,7 @@ func (m *metrics) register(r prometheus.Registerer) error {
 	if r == nil {
 		return nil
 	}
-	for _, c := range []prometheus.Collector{m.requests, m.duration, m.streams, m.connections, m.refusedConnections, m.panics} {
+	for _, c := range []prometheus.Collector{m.requests, m.duration, m.streams, m.connections, m.refusedConnections, m.panics, m.compactions} {
 		if err := r.Register(c); err != nil {
 			return err
 		}
