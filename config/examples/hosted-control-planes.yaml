@@ -24,6 +24,11 @@ etcd:
     identity: client  # etcd tells the control planes apart by CN
     certs_dir: /etc/quotaproxy/clients
 
+# While etcd is nearly full, hold back the heaviest groups and let the rest write.
+database:
+  mode: hard
+  #quota: 8GiB  # etcd's --quota-backend-bytes: needed before etcd 3.6
+
 quotas:
   # clusters/c1: what one control plane may hold.
   - name: clusters

@@ -19,6 +19,11 @@ etcd:
   forward:
     identity: shared  # kube-apiserver is the only client
 
+# While etcd is nearly full, hold back the heaviest groups and let the rest write.
+database:
+  mode: hard
+  #quota: 8GiB  # etcd's --quota-backend-bytes: needed before etcd 3.6
+
 quotas:
   # namespaces/team-a holds every resource type, custom ones too. Its events go
   # to namespaces/team-a/events. The system namespaces stay in warn mode.

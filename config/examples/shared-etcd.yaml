@@ -23,6 +23,11 @@ etcd:
     identity: client
     certs_dir: /etc/quotaproxy/clients  # CN.crt and CN.key for each client
 
+# While etcd is nearly full, hold back the heaviest groups and let the rest write.
+database:
+  mode: hard
+  #quota: 8GiB  # etcd's --quota-backend-bytes: needed before etcd 3.6
+
 quotas:
   # One group over two prefixes. The leader election is left out, so that a
   # full group can still elect a leader.
@@ -32,7 +37,7 @@ quotas:
     mode: hard
     max_bytes: 100MiB
     max_keys: 50000
-    max_write_rate: 64MiB/min  # old revisions fill etcd too
+    max_write_rate: 64MiB/min  # a fixed budget, whatever room etcd has
 
   # One group for each tenant: tenants/acme, tenants/globex, and so on.
   - name: tenants

@@ -23,6 +23,11 @@ etcd:
   forward:
     identity: shared
 
+# In hard mode, no namespace can fill etcd with old revisions or small objects.
+database:
+  mode: warn
+  #quota: 2GiB  # etcd's --quota-backend-bytes: needed before etcd 3.6
+
 quotas:
   - name: namespaces
     kubernetes: {prefix: /registry, per: namespace}

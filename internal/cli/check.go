@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -13,9 +14,13 @@ import (
 
 func init() { register(newCheckCommand) }
 
+const noBrake = "There are hard rules but no brake: a group inside its limits can still fill etcd with old revisions. Set database.mode to hard."
+
 type checked struct {
 	File  string     `json:"file"`
 	Rules []api.Rule `json:"rules"`
+	// Advice is about what is valid but probably not wanted.
+	Advice []string `json:"advice,omitempty"`
 }
 
 func newCheckCommand() *cobra.Command {
@@ -32,18 +37,30 @@ list its rules. Nothing is contacted. A mistake gives exit status 1.`,
 		if *path == "" {
 			return errors.New("name the file to check with --config")
 		}
-		_, compiled, err := loadRules(*path)
+		cfg, compiled, err := loadRules(*path)
 		if err != nil {
 			return err
 		}
 		result := checked{File: *path, Rules: api.NewRules(keyspace.Policy{Rules: compiled}).Rules}
+		if cfg.Brake().Mode != keyspace.Hard && slices.ContainsFunc(compiled.List(), anyHard) {
+			result.Advice = append(result.Advice, noBrake)
+		}
 		return show(format, result, func(w io.Writer, c checked) {
 			fmt.Fprintf(w, "%s is valid: %s\n", c.File, plural(len(c.Rules), "rule"))
 			if len(c.Rules) > 0 {
 				fmt.Fprintln(w)
 				writeRules(w, c.Rules)
 			}
+			for _, advice := range c.Advice {
+				fmt.Fprintf(w, "\n%s\n", advice)
+			}
 		})
 	}
 	return cmd
+}
+
+// anyHard reports whether a rule, or one of its overrides, is in hard mode.
+func anyHard(rule keyspace.Rule) bool {
+	hard := func(s keyspace.Settings) bool { return s.Mode != nil && *s.Mode == keyspace.Hard }
+	return hard(rule.Settings) || slices.ContainsFunc(rule.Overrides, func(o keyspace.Override) bool { return hard(o.Settings) })
 }

@@ -162,6 +162,12 @@ func readSnapshot(cmd *cobra.Command, path string) (contents, error) {
 	return read, nil
 }
 
+// suggestion is the part of a configuration file that a scan can fill in.
+type suggestion struct {
+	Database config.Database `json:"database" yaml:"database"`
+	Quotas   []config.Rule   `json:"quotas" yaml:"quotas"`
+}
+
 func showSuggestion(format *output, read contents) error {
 	suggested, err := survey.Suggest(read.live)
 	if err != nil {
@@ -170,9 +176,13 @@ func showSuggestion(format *output, read contents) error {
 	if len(suggested) == 0 {
 		return fmt.Errorf("nothing to suggest: found no Kubernetes cluster and no prefix ending in a slash among %s", plural(read.live.Len(), "key"))
 	}
-	file := map[string][]config.Rule{"quotas": config.NewRules(suggested)}
-	return show(format, file, func(w io.Writer, file map[string][]config.Rule) {
+	file := suggestion{config.Database{Mode: keyspace.Warn.String()}, config.NewRules(suggested)}
+	return show(format, file, func(w io.Writer, file suggestion) {
 		fmt.Fprintf(w, "# Suggested by quotaproxy scan at revision %d. Every group has room to double,\n# and warn mode refuses nothing.\n", read.revision)
+		fmt.Fprintln(w, "# With database.mode hard, the heaviest groups are held back before etcd fills.")
+		if read.database == nil || read.database.QuotaBytes == nil {
+			fmt.Fprintln(w, "# Before etcd 3.6, also set database.quota to etcd's --quota-backend-bytes.")
+		}
 		encoder := yaml.NewEncoder(w)
 		encoder.SetIndent(2)
 		_ = encoder.Encode(file) // show reports a failed write

@@ -129,7 +129,7 @@ func TestChartRollsPodsOnlyWhenNeeded(t *testing.T) {
 		return render(t, leastValues, values).deployment(t).Template.Annotations
 	}
 	base := annotations("{}")
-	if !maps.Equal(base, annotations(`{replicas: 3, config: {when_stale: reject, log: {level: debug}, quotas: [{name: a, prefixes: [/a/]}]}}`)) {
+	if !maps.Equal(base, annotations(`{replicas: 3, config: {when_stale: reject, database: {mode: hard}, log: {level: debug}, quotas: [{name: a, prefixes: [/a/]}]}}`)) {
 		t.Error("settings that reload roll the pods")
 	}
 	if maps.Equal(base, annotations(`config: {audit_interval: 1h}`)) {

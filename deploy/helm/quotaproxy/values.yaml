@@ -11,6 +11,9 @@ replicas: 2
 config:
   etcd:
     endpoints: []  # required
+  database:
+    mode: warn  # hard holds the heaviest groups back while etcd is nearly full
+    # quota: 8GiB  # etcd's --quota-backend-bytes: needed before etcd 3.6
   quotas: []
 
 # Names of Secrets in the release's namespace. Only the listed keys are mounted.

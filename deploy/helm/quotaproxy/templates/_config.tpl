@@ -52,7 +52,7 @@ unless VALUE is empty. It fails with ADVICE if the user has set it.
 {{/* Changes only with the settings that a reload does not apply. */}}
 {{- define "quotaproxy.restartChecksum" -}}
 {{- $config := include "quotaproxy.config" . | fromYaml }}
-{{- list (omit $config "quotas" "replicas" "when_stale" "log") (dig "log" "format" "" $config) | toJson | sha256sum }}
+{{- list (omit $config "quotas" "database" "replicas" "when_stale" "log") (dig "log" "format" "" $config) | toJson | sha256sum }}
 {{- end -}}
 
 {{- define "quotaproxy.validate" -}}
