@@ -18,7 +18,7 @@ func everyKey(t *testing.T, etcd *etcdtest.Etcd) (keys []string) {
 	reply, err := etcd.Client.Get(t.Context(), "\x00", clientv3.WithFromKey())
 	must(t, err)
 	for _, kv := range reply.Kvs {
-		keys = append(keys, fmt.Sprint(kv.Key, kv.CreateRevision, kv.ModRevision, kv.Version, string(kv.Value)))
+		keys = append(keys, fmt.Sprintf("%q=%q %d %d %d", kv.Key, kv.Value, kv.CreateRevision, kv.ModRevision, kv.Version))
 	}
 	return keys
 }

@@ -20,7 +20,11 @@ func TestCompactionsAreCountedAndLogged(t *testing.T) {
 	if _, err := r.kv.Compact(r.ctx, &pb.CompactionRequest{Revision: 2}); err == nil {
 		t.Fatal("etcd compacted twice to one revision")
 	}
-	_ = must(http.Post(r.url+"/v3/kv/compaction", "application/json", strings.NewReader(`{"revision": 3}`)))(t).Body.Close()
+	reply, err := http.Post(r.url+"/v3/kv/compaction", "application/json", strings.NewReader(`{"revision": 3}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer reply.Body.Close()
 
 	lines := logs.FilterMessage("a client compacted etcd").All()
 	if counted := testutil.ToFloat64(r.metrics.compactions); counted != 2 || len(lines) != 2 {
