@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
@@ -241,5 +243,33 @@ func TestFullestMember(t *testing.T) {
 	fullest, _ := d.Fullest()
 	if largest, _ := d.Largest(); fullest.Name != "small" || largest.Name != "fragmented" {
 		t.Errorf("the fullest is %s and the largest %s", fullest.Name, largest.Name)
+	}
+}
+
+// BenchmarkMillionKeysWithHistory rewrites every key of 10,000 groups, and
+// reports the heap before and after, and what the slowest step of history takes.
+func BenchmarkMillionKeysWithHistory(b *testing.B) {
+	heap := func() float64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return float64(stats.HeapAlloc) / (1 << 20)
+	}
+	const keys = 1_000_000
+	key := func(i int) []byte { return fmt.Appendf(nil, "/t/team-%05d/configmaps/settings-%07d", i/100, i) }
+	for b.Loop() {
+		index := NewIndex()
+		for i := range keys {
+			index.Set(key(i), Entry{Size: 100})
+		}
+		l := NewLedger(tenantRules(b), index, 1)
+		b.ReportMetric(heap(), "MiB-without")
+		for revision, i := range rand.New(rand.NewPCG(1, 0)).Perm(keys) {
+			l.Apply(Change{Key: key(i), Entry: Entry{Size: 100, ModRevision: int64(revision + 2)}})
+		}
+		b.ReportMetric(heap(), "MiB-with")
+		began := time.Now()
+		l.join(l.bucketBits(l.history.Len() / 2))
+		b.ReportMetric(float64(time.Since(began).Microseconds())/1000, "ms/join")
 	}
 }
