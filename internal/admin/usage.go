@@ -1,6 +1,8 @@
 package admin
 
 import (
+	"strings"
+
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
@@ -11,7 +13,8 @@ func NewUsage(report enforce.Report, policy keyspace.Policy) api.Usage {
 	groups := make([]api.Group, 0, len(report.Groups))
 	var empty []api.Group
 	for _, g := range report.Groups {
-		if g.Absent {
+		// Only a group that a pattern makes has a slash, and a scan finds it only by a key.
+		if g.Absent || g.Keys == 0 && strings.Contains(g.Name, "/") {
 			empty = append(empty, NewGroup(g))
 		} else {
 			groups = append(groups, NewGroup(g))

@@ -55,6 +55,8 @@ quotas:
 
 	f.awaitFresh()
 	prefixes := map[string]string{"all": "/t/", "tenants/0": "/t/0/", "tenants/1": "/t/1/", "tenants/2": "/t/2/", "tenants/3": "/t/3/"}
+	// These hold no key, and stay listed for their history.
+	prefixes["tenants/expired"], prefixes["tenants/gone"] = "/t/expired/", "/t/gone/"
 	report := f.server.Enforcer().Usage()
 	for _, g := range report.Groups {
 		want := history.Scan(t, f.direct, prefixes[g.Name])
