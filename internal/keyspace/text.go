@@ -1,6 +1,8 @@
 package keyspace
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"strconv"
 	"strings"
 	"unicode"
@@ -10,6 +12,24 @@ import (
 // Escape percent-encodes '%' and every byte that is not printable UTF-8.
 func Escape(key []byte) string {
 	return string(appendEscaped(make([]byte, 0, len(key)), key))
+}
+
+// MaxShown is the most bytes of a name that a label, log, error or table shows.
+const MaxShown = 512
+
+// Shorten returns an escaped key or group name whole if it has at most MaxShown
+// bytes. Of a longer one it keeps the start and the end, and puts a hash of the
+// whole between them. The hash is one that a tenant cannot make collide, since
+// two series with the same label would fail a scrape. Nor can a short name pose
+// as a cut one: Escape never writes the "%[" that opens the hash.
+func Shorten(name string) string {
+	if len(name) <= MaxShown {
+		return name
+	}
+	const start, end = 128, 32
+	sum := sha256.Sum256([]byte(name))
+	// The cuts may fall within a character.
+	return strings.ToValidUTF8(fmt.Sprintf("%s%%[%x]%s", name[:start], sum[:16], name[len(name)-end:]), "")
 }
 
 func appendEscaped(dst, src []byte) []byte {
