@@ -14,12 +14,6 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// Aliases can make a small file expand without end.
-const (
-	maxNodes      = 2_000_000
-	maxMergeDepth = 16
-)
-
 // setting is a part of the file that is yet to be decoded.
 type setting struct {
 	*yaml.Node
@@ -33,12 +27,12 @@ type setting struct {
 // that a fault found later can be given its line. A map of the whole file
 // would have lost the lines, repeated keys, and each number as it was written.
 type decoder struct {
-	file    string
-	lines   map[string]int    // by path
-	origins map[string]string // by path: the variable or flag that beat the file
-	names   map[string]string // "quotas[2]" → the rule's name
-	nodes   int
-	fault   error // the first; nothing is decoded after it
+	file         string
+	lines        map[string]int    // by path
+	origins      map[string]string // by path: the variable or flag that beat the file
+	names        map[string]string // "quotas[2]" → the rule's name
+	values, text int               // how many values, and bytes of them, so far
+	fault        error             // the first; nothing is decoded after it
 }
 
 func newDecoder(file string) *decoder {
@@ -68,13 +62,15 @@ func (d *decoder) decode(input, target any) error {
 
 // unfold returns what s gives a field like to, or nil to leave the field alone.
 func (d *decoder) unfold(s setting, to reflect.Value) (any, error) {
-	if d.nodes++; d.nodes > maxNodes {
-		return nil, problemf("", "aliases expand to more than %d values", maxNodes)
-	}
 	if s.Node = resolve(s.Node); s.origin != "" {
 		d.origins[s.path] = s.origin
 	}
+	if to.Kind() != reflect.Pointer { // what it points to comes next
+		d.values, d.text = d.values+1, d.text+len(s.Value)
+	}
 	switch null := isNull(s.Node) && s.Value != ""; { // "null" or "~", as opposed to nothing
+	case d.values > maxValues || d.text > maxText:
+		return nil, problemf(s.path, "aliases expand to more than %d values or %s of text", maxValues, Size(maxText))
 	case null && to.Kind() == reflect.Pointer:
 		to.SetZero()
 		return nil, nil

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"io"
@@ -15,8 +16,15 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// maxFileSize is room for tens of thousands of rules.
-const maxFileSize = 8 << 20
+// A serving proxy loads the file, so nothing in it may take much memory or time.
+// These limits leave room for tens of thousands of rules.
+const (
+	maxFileSize = 8 << 20
+	// Aliases can make a small file expand without end, so these count each use.
+	maxValues     = 1_000_000
+	maxText       = 2 * maxFileSize
+	maxMergeDepth = 16
+)
 
 // flagNames maps a setting to the flag of "serve" that sets it.
 var flagNames = map[string]string{
@@ -58,42 +66,64 @@ func LoadText(path string, data []byte, flags *pflag.FlagSet) (*Config, error) {
 func Parse(data []byte) (*Config, error) { return newDecoder("").config(data, nil) }
 
 // ParseRule reads and validates one rule in YAML or JSON.
-func ParseRule(data []byte) (Rule, error) { return parsePart(data, (*Rule).validate) }
+func ParseRule(data []byte) (Rule, error) {
+	rules := make([]Rule, 1)
+	err := newDecoder("").read(data, &rules[0])
+	if err == nil {
+		err = validateRules(rules, func(int) string { return "" })
+	}
+	if err != nil {
+		return Rule{}, err
+	}
+	return rules[0], nil
+}
 
 // ParseSettings reads and validates one set of limits in YAML or JSON.
 func ParseSettings(data []byte) (Settings, error) {
-	return parsePart(data, func(s *Settings) error { return s.validate("") })
-}
-
-func parsePart[T Rule | Settings](data []byte, validate func(*T) error) (none T, _ error) {
-	root, err := parseYAML(data)
-	if err != nil {
-		return none, err
+	var s Settings
+	if err := cmp.Or(newDecoder("").read(data, &s), s.validate("")); err != nil {
+		return Settings{}, err
 	}
-	var part T
-	if err := cmp.Or(newDecoder("").decode(setting{Node: root}, &part), validate(&part)); err != nil {
-		return none, err
-	}
-	return part, nil
+	return s, nil
 }
 
 func (d *decoder) config(data []byte, overlay map[string]any) (*Config, error) {
+	c := Default()
+	err := cmp.Or(d.read(data, c), d.decode(overlay, c))
+	if err == nil {
+		err = c.validate()
+	}
+	if err != nil {
+		return nil, d.locate(err)
+	}
+	return c, nil
+}
+
+// read fills target, which is a *Config or a part of one.
+func (d *decoder) read(data []byte, target any) error {
 	if len(data) > maxFileSize {
-		return nil, d.locate(problemf("", "the configuration is larger than %s", Size(maxFileSize)))
+		return problemf("", "the configuration is larger than %s", Size(maxFileSize))
+	}
+	// The parsers take hundreds of bytes for each value, and have no limit of their own.
+	marks := 0
+	for _, mark := range []string{"\n", "\r", ",", ".", "[", "{", "- ", "? "} {
+		marks += bytes.Count(data, []byte(mark))
+	}
+	if marks > maxValues {
+		return problemf("", "the configuration has more than %d line ends, commas, dots, brackets and list marks", maxValues)
 	}
 	parse := parseYAML
 	if strings.EqualFold(filepath.Ext(d.file), ".toml") {
 		parse = parseTOML
 	}
 	root, err := parse(data)
+	if _, whole := target.(*Config); whole && err == nil {
+		err = takeVersion(root)
+	}
 	if err != nil {
-		return nil, d.locate(err)
+		return err
 	}
-	c := Default()
-	if err := cmp.Or(takeVersion(root), d.decode(setting{Node: root}, c), d.decode(overlay, c), c.validate()); err != nil {
-		return nil, d.locate(err)
-	}
-	return c, nil
+	return d.decode(setting{Node: root}, target)
 }
 
 // takeVersion checks and removes the "version" key. It comes before all else,

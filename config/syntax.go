@@ -96,9 +96,10 @@ func scalarNode(text string, line int) *yaml.Node {
 	return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Style: yaml.DoubleQuotedStyle, Value: text, Line: line}
 }
 
-// member returns the value of a key in a mapping, or nil.
+// member returns the value of a key in a mapping, or nil. It does not search a
+// mapping far past the keys that a section can have, since that is refused anyway.
 func member(mapping *yaml.Node, key string) *yaml.Node {
-	for i := 0; i+1 < len(mapping.Content); i += 2 {
+	for i := 0; i+1 < min(len(mapping.Content), 200); i += 2 {
 		if strings.EqualFold(mapping.Content[i].Value, key) {
 			return mapping.Content[i+1]
 		}

@@ -27,7 +27,7 @@ func (c *Config) validate() error {
 		c.Etcd.validate(),
 		c.validateForward(),
 		c.Database.validate(),
-		validateRules(c.Quotas),
+		validateRules(c.Quotas, func(i int) string { return item("quotas", i) }),
 		c.validateAPIServer(),
 	)
 }

@@ -8,36 +8,25 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
-func validateRules(rules []Rule) error {
-	seen := map[string]bool{}
+// validateRules checks rules together. place gives the path of each.
+func validateRules(rules []Rule, place func(i int) string) error {
 	for i := range rules {
-		err := rules[i].validate()
-		if err == nil && seen[rules[i].Name] {
-			err = problemf("name", "duplicate name: an earlier rule has it")
-		}
-		if p, ok := errors.AsType[*problem](err); ok {
-			p.path = join(item("quotas", i), p.path)
-		}
-		if err != nil {
+		if err := rules[i].validate(place(i)); err != nil {
 			return err
 		}
-		seen[rules[i].Name] = true
 	}
-	return nil
+	// The matcher is the one judge of names, and of what a selector can match.
+	_, err := keyspace.Compile(convertAll(rules, Rule.Keyspace))
+	if fault, ok := errors.AsType[*keyspace.RuleError](err); ok {
+		return problemf(join(place(fault.Index), fault.Field), "%v", fault.Err)
+	}
+	return err
 }
 
-func (r *Rule) validate() error {
-	err := cmp.Or(r.Kubernetes.validate(), r.validateSettings("", &r.Settings))
+func (r *Rule) validate(path string) error {
+	err := cmp.Or(r.Kubernetes.validate(join(path, "kubernetes")), r.validateSettings(path, &r.Settings))
 	for i := range r.Overrides {
-		err = cmp.Or(err, r.validateSettings(item("overrides", i), &r.Overrides[i].Settings))
-	}
-	if err != nil {
-		return err
-	}
-	// The matcher is the one judge of what a selector can match.
-	_, err = keyspace.Compile([]keyspace.Rule{r.Keyspace()})
-	if fault, ok := errors.AsType[*keyspace.RuleError](err); ok {
-		return problemf(fault.Field, "%v", fault.Err)
+		err = cmp.Or(err, r.validateSettings(join(path, item("overrides", i)), &r.Overrides[i].Settings))
 	}
 	return err
 }
@@ -53,14 +42,14 @@ func (s *Settings) validate(path string) error {
 	return choose(join(path, "mode"), &s.Mode, "", "warn", "hard")
 }
 
-func (k *Kubernetes) validate() error {
+func (k *Kubernetes) validate(path string) error {
 	if k == nil {
 		return nil
 	}
 	if k.Events = strings.ToLower(strings.TrimSpace(k.Events)); k.Events != "" && k.Events != sharedEvents {
 		if _, err := ParsePercent(k.Events); err != nil {
-			return problemf("kubernetes.events", `%v; or write "shared"`, err)
+			return problemf(path+".events", `%v; or write "shared"`, err)
 		}
 	}
-	return choose("kubernetes.per", &k.Per, "", "namespace", "resource", "cluster")
+	return choose(path+".per", &k.Per, "", "namespace", "resource", "cluster")
 }

@@ -56,7 +56,7 @@ func markEnclosed(rules *keyspace.Rules, sums []api.RuleSum) {
 	for _, inner := range order {
 		for outer := range sums {
 			sum := &sums[outer]
-			if outer != inner && sum.Within == "" && sum.Groups > 0 && sum.UnlimitedGroups == 0 && rules.Encloses(sum.Name, sums[inner].Name) {
+			if outer != inner && sum.Within == "" && sum.Groups > 0 && sum.UnlimitedGroups == 0 && rules.Encloses(outer, inner) {
 				sums[inner].Within = sum.Name
 				break
 			}

@@ -12,10 +12,20 @@ import (
 // Rules is a compiled set of rules. It is immutable and safe for concurrent use.
 type Rules struct {
 	list   []Rule
+	all    []*compiled // as in list
 	byName map[string]*compiled
 	trie   node
 	ranges intervals
+
+	segments, exceptPairs int // of the rules so far, for the limits below
 }
+
+// These bound the memory and time that a set of rules takes to compile, in all.
+const (
+	maxSegments    = 1_000_000  // of prefixes
+	maxExceptPairs = 10_000_000 // a rule's excepts, times its prefixes and ranges
+	maxRangePieces = 1_000_000  // see intervals
+)
 
 // compiled is a rule with what matching and Policy need worked out.
 type compiled struct {
@@ -52,15 +62,16 @@ func (e *RuleError) Unwrap() error { return e.Err }
 // The caller must not change what the rules point to afterwards.
 func Compile(rules []Rule) (*Rules, error) {
 	r := &Rules{list: slices.Clone(rules), byName: make(map[string]*compiled, len(rules))}
-	all := make([]*compiled, len(rules))
 	for i := range r.list {
 		c := &compiled{Rule: &r.list[i], index: i, name: slices.Clip([]byte(rules[i].Name))}
 		if err := r.add(c); err != nil {
 			return nil, err
 		}
-		r.byName[c.Name], all[i] = c, c
+		r.byName[c.Name], r.all = c, append(r.all, c)
 	}
-	r.ranges = newIntervals(all)
+	if err := r.ranges.fill(r.all); err != nil {
+		return nil, err
+	}
 	return r, nil
 }
 
@@ -126,6 +137,9 @@ func (r *Rules) add(c *compiled) error {
 	case c.Kubernetes != nil && len(c.Prefixes)+len(c.Ranges) > 0:
 		return c.fail("kubernetes", errors.New("cannot be combined with prefixes or ranges: make two rules"))
 	}
+	if err := r.checkSize(c); err != nil {
+		return err
+	}
 	except := make([]pattern, len(c.Except))
 	for i, text := range c.Except {
 		var err error
@@ -144,6 +158,24 @@ func (r *Rules) add(c *compiled) error {
 		return err
 	}
 	return c.compileOverrides()
+}
+
+func (r *Rules) checkSize(c *compiled) error {
+	prefixes := c.Prefixes
+	if c.Kubernetes != nil {
+		prefixes = c.Kubernetes.Roots()
+	}
+	for _, text := range slices.Concat(prefixes, c.Except) {
+		r.segments += 1 + strings.Count(text, "/")
+	}
+	r.exceptPairs += len(c.Except) * (len(prefixes) + len(c.Ranges))
+	switch {
+	case r.segments > maxSegments:
+		return c.fail("", fmt.Errorf("the prefixes of the rules up to this one have more than %d segments", maxSegments))
+	case r.exceptPairs > maxExceptPairs:
+		return c.fail("except", fmt.Errorf("the rules up to this one have more than %d pairs of an except and a prefix or range", maxExceptPairs))
+	}
+	return nil
 }
 
 func (r *Rules) addPrefixes(c *compiled, except []pattern) error {

@@ -5,10 +5,10 @@ import (
 	"strings"
 )
 
-// Encloses reports whether the rule named outer plainly selects every key that
-// the rule named inner does. When in doubt it says no.
-func (r *Rules) Encloses(outer, inner string) bool {
-	out, in := r.byName[outer], r.byName[inner]
+// Encloses reports whether the rule at index outer of List plainly selects every
+// key that the rule at inner does. When in doubt it says no.
+func (r *Rules) Encloses(outer, inner int) bool {
+	out, in := r.all[outer], r.all[inner]
 	k := out.Kubernetes
 	if len(out.Except) > 0 || k != nil && (k.Per == PerNamespace || len(k.Resources)+len(k.ExceptResources) > 0 || in.Kubernetes == nil) {
 		return false

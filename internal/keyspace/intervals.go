@@ -1,16 +1,19 @@
 package keyspace
 
-import "slices"
+import (
+	"fmt"
+	"slices"
+)
 
 // intervals cuts the keyspace at both ends of every range, so that one binary
-// search finds all the ranges that hold a key, however they overlap.
+// search finds all the ranges that hold a key, however they overlap. The price
+// is that n ranges over the same keys cut each other into about n² pieces.
 type intervals struct {
 	starts    []string      // sorted
 	selectors [][]*selector // for keys from starts[i] up to starts[i+1]
 }
 
-func newIntervals(rules []*compiled) intervals {
-	var v intervals
+func (v *intervals) fill(rules []*compiled) error {
 	for _, c := range rules {
 		for _, r := range c.Ranges {
 			v.starts = append(v.starts, r.Start, r.End)
@@ -19,16 +22,20 @@ func newIntervals(rules []*compiled) intervals {
 	slices.Sort(v.starts)
 	v.starts = slices.Compact(v.starts)
 	v.selectors = make([][]*selector, len(v.starts))
+	pieces := 0
 	for _, c := range rules {
 		s := &selector{rule: c}
 		for _, r := range c.Ranges {
 			i, _ := slices.BinarySearch(v.starts, r.Start)
 			for ; i < len(v.starts) && (r.open() || v.starts[i] < r.End); i++ {
+				if pieces++; pieces > maxRangePieces {
+					return c.fail("ranges", fmt.Errorf("too many ranges overlap: they cut each other into more than %d pieces", maxRangePieces))
+				}
 				v.selectors[i] = append(v.selectors[i], s)
 			}
 		}
 	}
-	return v
+	return nil
 }
 
 func (v *intervals) find(key []byte) []*selector {

@@ -191,6 +191,7 @@ func TestBadFileLeavesTheOldRules(t *testing.T) {
 	f, path := startWith(t, good)
 	for _, bad := range []struct{ text, cause string }{
 		{tenants("1,5Gi"), `q.yaml:5: rule "t": max_bytes`},
+		{good + "  except: [&p " + strings.Repeat("x", 1<<20) + strings.Repeat(", *p", 20_000) + "]\n", "aliases expand"},
 		{"# nothing\n", "is empty"},
 		{strings.TrimSuffix(good, "KB\n"), "cut off in the middle of a line"},
 	} {
