@@ -74,8 +74,7 @@ func (c *Config) checkDistinctListeners() error {
 func checkURLs(path string, urls []string) error {
 	for i, text := range urls {
 		if strings.Contains(text, "@") && !strings.HasPrefix(text, "unix") {
-			// Not quoted, since it may hold a password.
-			return problemf(item(path, i), "a URL cannot carry a user: see etcd.username")
+			return problemf(item(path, i), "%v", errUserInURL)
 		}
 		if !isURL(text) && !isHostPort(text) {
 			return problemf(item(path, i), "%q is not a URL like http://127.0.0.1:2379, https://etcd:2379 or unix://PATH", text)
@@ -132,8 +131,12 @@ func (e *Etcd) validate() error {
 	case e.Username == "" && e.PasswordFile != "":
 		return problemf("etcd.password_file", "needs username beside it")
 	}
+	for i, text := range e.Endpoints {
+		if _, err := ParseEndpoint(text); err != nil {
+			return problemf(item("etcd.endpoints", i), "%v", err)
+		}
+	}
 	return cmp.Or(
-		checkURLs("etcd.endpoints", e.Endpoints),
 		checkPair("etcd.tls", e.TLS.CertFile, e.TLS.KeyFile),
 		checkPair("etcd.forward", e.Forward.CertFile, e.Forward.KeyFile),
 	)

@@ -99,7 +99,7 @@ func newCluster(endpoints []string, files config.ClientTLS, forwardsCertificates
 	for _, endpoint := range endpoints {
 		m, err := parseMember(endpoint, forwardsCertificates || files != config.ClientTLS{})
 		if err != nil {
-			return nil, fmt.Errorf("endpoint %q: %w", endpoint, err)
+			return nil, fmt.Errorf("endpoint: %w", err)
 		}
 		c.members = append(c.members, m)
 	}

@@ -2,13 +2,10 @@ package upstream
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"net"
 	"path"
-	"strconv"
-	"strings"
 
+	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/proxy/socket"
 )
 
@@ -23,33 +20,16 @@ type member struct {
 // parseMember reads an endpoint as etcd's client does: host:port and unix:// use
 // TLS if any TLS file is configured, and the other schemes speak for themselves.
 func parseMember(endpoint string, haveTLS bool) (*member, error) {
-	scheme, rest, found := strings.Cut(endpoint, "://")
-	if !found {
-		scheme, rest = "", endpoint
+	e, err := config.ParseEndpoint(endpoint)
+	if err != nil {
+		return nil, err
 	}
-	m := &member{endpoint: endpoint}
-	switch scheme {
-	case "unix", "unixs":
-		if rest == "" {
-			return nil, errors.New("the socket has no path")
+	m := &member{endpoint: endpoint, network: e.Network, address: e.Address, authority: e.Address}
+	m.secure = e.Scheme == "https" || e.Scheme == "unixs" || haveTLS && e.Scheme != "http"
+	if e.Network == "unix" {
+		if m.authority = "localhost"; m.secure {
+			m.authority = path.Base(e.Address)
 		}
-		m.network, m.address, m.authority = "unix", rest, "localhost"
-		if m.secure = haveTLS || scheme == "unixs"; m.secure {
-			m.authority = path.Base(rest)
-		}
-	case "", "http", "https":
-		rest = strings.TrimSuffix(rest, "/")
-		host, port, err := net.SplitHostPort(rest)
-		if err != nil || host == "" || strings.ContainsAny(host, "@/ ") {
-			return nil, errors.New("want host:port")
-		}
-		if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
-			return nil, fmt.Errorf("%q is not a port", port)
-		}
-		m.network, m.address, m.authority = "tcp", rest, rest
-		m.secure = scheme == "https" || scheme == "" && haveTLS
-	default:
-		return nil, errors.New("the scheme must be http, https, unix or unixs")
 	}
 	return m, nil
 }
