@@ -10,6 +10,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/testutil"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
@@ -184,6 +185,46 @@ func TestStoredRulesWaitForEtcd(t *testing.T) {
 	f.awaitLog("waiting for etcd")
 	f.etcd.Restart()
 	f.awaitLimits("a", "warn 5")
+}
+
+func TestReloadBeforeTheStoredRulesHaveLoaded(t *testing.T) {
+	f, path := newFixture(t), filepath.Join(t.TempDir(), "q.yaml")
+	f.set("t/stored", maxBytes(5), 0)
+	f.etcd.Stop()
+	write(t, path, tenants("10")+"when_stale: reject\n")
+	f.start(f.open(path))
+	f.awaitLog("waiting for etcd")
+	client := pb.NewKVClient(etcdtest.Conn(t, "http://"+f.ClientAddr().String()))
+	// With no etcd the put fails either way, so the count tells what the proxy decided.
+	letThrough := func() bool {
+		if _, err := client.Put(t.Context(), &pb.PutRequest{Key: []byte("/t/a/k")}); err == nil {
+			t.Fatal("a put passed with no etcd")
+		}
+		return f.Enforcer().Health().StaleAllowed > 0
+	}
+	if letThrough() {
+		t.Fatal("when_stale: reject let growth through")
+	}
+
+	write(t, path, tenants("20")+"when_stale: allow\n")
+	f.awaitLog("configuration reloaded")
+	f.awaitLimits("t/a", "hard 20")
+	if !letThrough() {
+		t.Error("when_stale: allow is not in force")
+	}
+
+	f.etcd.Restart()
+	f.awaitLimits("t/stored", "hard 5")
+	f.awaitLimits("t/a", "hard 20")
+}
+
+func TestEditDuringStartUpIsLoaded(t *testing.T) {
+	f, path := newFixture(t), filepath.Join(t.TempDir(), "q.yaml")
+	write(t, path, tenants("10"))
+	options := f.open(path)
+	write(t, path, tenants("20"))
+	f.start(options)
+	f.awaitLimits("t/a", "hard 20")
 }
 
 func TestBadFileLeavesTheOldRules(t *testing.T) {
