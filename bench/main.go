@@ -38,6 +38,8 @@ var sections = []section{
 	{"neighbour", benchNeighbour},
 	{"scale", benchScale},
 	{"stalls", benchStalls},
+	{"reports", benchReports},
+	{"configs", benchConfigs},
 }
 
 func main() {

@@ -42,7 +42,8 @@ type Handler struct {
 	draining func() bool
 	database *database
 	growth   activity.Growth
-	walks    *walks
+	walks    *turns // over every key
+	reports  *turns // of every group
 	mux      *http.ServeMux
 }
 
@@ -55,7 +56,8 @@ func New(o Options) (*Handler, error) {
 		enforcer: o.Enforcer,
 		draining: o.Draining,
 		database: &database{conn: o.Etcd, log: o.Log},
-		walks:    newWalks(),
+		walks:    newTurns(maxWaitingWalks),
+		reports:  newTurns(maxWaitingReports),
 		mux:      http.NewServeMux(),
 	}
 	if err := o.Registry.Register(&collector{enforcer: o.Enforcer, database: h.database, maxGroups: o.MaxGroupSeries}); err != nil {

@@ -133,15 +133,15 @@ func TestEveryFileOfThePageIsServed(t *testing.T) {
 
 func TestWalksAreBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w, release := newWalks(), make(chan struct{})
+		w, release := newTurns(maxWaitingWalks), make(chan struct{})
 		ctx, cancel := context.WithCancel(t.Context())
 		var running atomic.Int32
 		var wg sync.WaitGroup
 		for range 1 + maxWaitingWalks {
-			wg.Go(func() { w.do(ctx, func() { running.Add(1); <-release }) })
+			wg.Go(func() { w.do(ctx, func() *failure { running.Add(1); <-release; return nil }) })
 		}
 		synctest.Wait()
-		if failed := w.do(ctx, func() {}); failed == nil || failed.status != http.StatusTooManyRequests {
+		if failed := w.do(ctx, func() *failure { return nil }); failed == nil || failed.status != http.StatusTooManyRequests {
 			t.Errorf("one walk too many got %+v", failed)
 		}
 		cancel()
@@ -151,7 +151,7 @@ func TestWalksAreBounded(t *testing.T) {
 		if running.Load() != 1 {
 			t.Errorf("%d walks ran, want 1: the others waited and then gave up", running.Load())
 		}
-		if failed := w.do(t.Context(), func() {}); failed != nil {
+		if failed := w.do(t.Context(), func() *failure { return nil }); failed != nil {
 			t.Errorf("a later walk got %+v", failed)
 		}
 	})

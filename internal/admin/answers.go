@@ -36,16 +36,26 @@ func (h *Handler) awaitLedger(ctx context.Context, query url.Values) (consistent
 	return consistent, nil
 }
 
-func (h *Handler) usage(ctx context.Context, query url.Values) (api.Usage, *failure) {
+func (h *Handler) usage(ctx context.Context, query url.Values) (answer packed, _ *failure) {
 	consistent, failed := h.awaitLedger(ctx, query)
 	if failed != nil {
-		return api.Usage{}, failed
+		return nil, failed
 	}
 	if consistent {
 		h.database.refresh(ctx)
 	} else {
 		h.database.freshen(ctx)
 	}
+	failed = h.reports.do(ctx, func() *failure {
+		usage, failed := h.report(query)
+		answer = pack(usage)
+		return failed
+	})
+	return answer, failed
+}
+
+// report takes memory for every group, so it runs in a turn.
+func (h *Handler) report(query url.Values) (api.Usage, *failure) {
 	usage := NewUsage(h.enforcer.Usage(), h.enforcer.Policy())
 	usage.Stale = h.enforcer.Health().Stale
 	usage.Database = h.database.last.Load()
@@ -84,7 +94,7 @@ func (h *Handler) narrow(usage *api.Usage, name string) bool {
 }
 
 func noGroup(name string) *failure {
-	return fail(http.StatusNotFound, "no group %q: a name looks like RULE or RULE/VALUE, and a group of the second kind exists while it holds a key", name)
+	return fail(http.StatusNotFound, "no group %q: a name looks like RULE or RULE/VALUE, and a group of the second kind exists while it holds a key", keyspace.Shorten(name))
 }
 
 func (h *Handler) top(ctx context.Context, query url.Values) (api.Top, *failure) {
@@ -98,25 +108,26 @@ func (h *Handler) top(ctx context.Context, query url.Values) (api.Top, *failure)
 	if _, failed := h.awaitLedger(ctx, query); failed != nil {
 		return api.Top{}, failed
 	}
-	scope, groups := group, []string{group}
-	if _, _, exists := h.enforcer.Group(group); !exists && group != "" {
-		usage := NewUsage(h.enforcer.Usage(), h.enforcer.Policy())
-		if !h.narrow(&usage, group) {
-			return api.Top{}, noGroup(group)
-		}
-		scope = group + "/"
-		for _, g := range usage.Groups {
-			groups = append(groups, g.Name)
-		}
-	}
 	top := api.Top{Largest: []api.KeySize{}, Hottest: []api.KeyWrites{}}
-	failed := h.walks.do(ctx, func() {
+	failed := h.walks.do(ctx, func() *failure {
+		scope, groups := group, []string{group}
+		if _, _, exists := h.enforcer.Group(group); !exists && group != "" {
+			usage := NewUsage(h.enforcer.Usage(), h.enforcer.Policy())
+			if !h.narrow(&usage, group) {
+				return noGroup(group)
+			}
+			scope = group + "/"
+			for _, g := range usage.Groups {
+				groups = append(groups, g.Name)
+			}
+		}
 		for _, k := range h.enforcer.Largest(scope, limit) {
 			top.Largest = append(top.Largest, api.KeySize{Key: keyspace.Escape(k.Key), Bytes: k.Size})
 		}
 		for _, k := range h.hottest(groups, limit) {
 			top.Hottest = append(top.Hottest, api.KeyWrites{Key: keyspace.Escape(k.Key), Writes: k.Writes, WrittenBytes: k.Bytes})
 		}
+		return nil
 	})
 	return top, failed
 }

@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"slices"
+	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -62,6 +63,7 @@ type collector struct {
 	enforcer  *enforce.Enforcer
 	database  *database
 	maxGroups int
+	turn      sync.Mutex // a scrape takes memory for every group
 }
 
 func (c *collector) Describe(ch chan<- *prometheus.Desc) {
@@ -94,6 +96,8 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 		return // a gap in a graph is truer than a dip to zero
 	}
 
+	c.turn.Lock()
+	defer c.turn.Unlock()
 	report := c.enforcer.Usage()
 	usage := NewUsage(report, policy)
 	s.totals(usage, c.database.last.Load())

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"bytes"
 	"compress/gzip"
 	"context"
 	"encoding/json"
@@ -10,9 +11,13 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
 )
+
+// sendTimeout is how long a client has to read an answer.
+const sendTimeout = time.Minute
 
 // A failure is an error answer.
 type failure struct {
@@ -61,19 +66,36 @@ func parseQuery(raw string, parameters []string) (url.Values, *failure) {
 	return query, nil
 }
 
+// packed is an answer as gzipped JSON. A large one is packed within its turn
+// and sent after it, so that a slow reader holds neither the turn nor more than
+// a twentieth or so of the answer's size.
+type packed []byte
+
+func pack[T any](body T) packed {
+	var out bytes.Buffer
+	zipped, _ := gzip.NewWriterLevel(&out, gzip.BestSpeed) // fails only on a bad level
+	_ = json.NewEncoder(zipped).Encode(body)               // every shape in api can be encoded
+	_ = zipped.Close()
+	return out.Bytes()
+}
+
 func writeJSON[T any](w http.ResponseWriter, r *http.Request, status int, body T) {
+	answer, ready := any(body).(packed)
+	if !ready {
+		answer = pack(body)
+	}
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Vary", "Accept-Encoding")
-	out := io.Writer(w)
+	from := io.Reader(bytes.NewReader(answer))
 	// Usage of 10,000 groups is megabytes, and often travels through a port-forward.
 	if status == http.StatusOK && acceptsGzip(r) {
 		w.Header().Set("Content-Encoding", "gzip")
-		zipped, _ := gzip.NewWriterLevel(w, gzip.BestSpeed) // fails only on a bad level
-		defer zipped.Close()
-		out = zipped
+	} else {
+		from, _ = gzip.NewReader(from) // pack has just written it
 	}
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(sendTimeout)) // fails only with no connection
 	w.WriteHeader(status)
-	_ = json.NewEncoder(out).Encode(body) // fails only when the client has gone
+	_, _ = io.Copy(w, from) // fails only when the client has gone
 }
 
 func acceptsGzip(r *http.Request) bool {
