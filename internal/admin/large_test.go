@@ -10,6 +10,7 @@ import (
 
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
 const anyTenant = "quotas: [{name: t, prefixes: ['/t/{x}/'], max_bytes: 1GiB}]"
@@ -64,4 +65,29 @@ func TestUsageCallsTakeTurns(t *testing.T) {
 	}
 	close(resume)
 	done.Wait()
+}
+
+func TestLongNamesAreCutInLabels(t *testing.T) {
+	f := start(t, anyTenant, Options{MaxGroupSeries: 10})
+	long := strings.Repeat("x", 100_000)
+	names := []string{long + "a" + long, long + "b" + long}
+	f.put(map[string]int{"/t/" + names[0] + "/k": 300_000, "/t/" + names[1] + "/k": 300_001})
+
+	metrics := f.request(http.MethodGet, "/metrics").Body.String()
+	if len(metrics) > len(long) {
+		t.Errorf("/metrics has %d bytes", len(metrics))
+	}
+	groups := get[api.Usage](f, "/api/v1/usage").Groups
+	for i, name := range names {
+		g := groups[i]
+		if g.Name != "t/"+name || g.ShortName != keyspace.Shorten(g.Name) {
+			t.Errorf("usage has a name of %d bytes, shown as %.600q", len(g.Name), g.ShortName)
+		}
+		if series := fmt.Sprintf("quotaproxy_group_bytes{group=%q} %d\n", g.ShortName, 300_000+i); !strings.Contains(metrics, series) {
+			t.Errorf("/metrics lacks %.600s", series)
+		}
+	}
+	if w := f.request(http.MethodGet, "/api/v1/usage?group="+long); w.Code != http.StatusNotFound || w.Body.Len() > 2*keyspace.MaxShown {
+		t.Errorf("an unknown name got %d with %d bytes", w.Code, w.Body.Len())
+	}
 }

@@ -136,22 +136,23 @@ func (s scrape) totals(usage api.Usage, db *api.Database) {
 }
 
 func (s scrape) group(g api.Group) {
-	s.add(groupBytes, float64(g.Bytes), g.Name)
-	s.add(groupKeys, float64(g.Keys), g.Name)
-	s.add(groupHard, oneIf(g.Mode == keyspace.Hard.String()), g.Name)
-	s.add(groupWritten, float64(g.WrittenBytes), g.Name)
+	name := keyspace.Shorten(g.Name)
+	s.add(groupBytes, float64(g.Bytes), name)
+	s.add(groupKeys, float64(g.Keys), name)
+	s.add(groupHard, oneIf(g.Mode == keyspace.Hard.String()), name)
+	s.add(groupWritten, float64(g.WrittenBytes), name)
 	if g.MaxBytes != nil {
-		s.add(groupLimitBytes, float64(*g.MaxBytes), g.Name)
+		s.add(groupLimitBytes, float64(*g.MaxBytes), name)
 	}
 	if g.MaxKeys != nil {
-		s.add(groupLimitKeys, float64(*g.MaxKeys), g.Name)
+		s.add(groupLimitKeys, float64(*g.MaxKeys), name)
 	}
 	if g.ReserveBytes > 0 {
-		s.add(groupReserve, float64(g.ReserveBytes), g.Name)
-		s.add(groupReserveUsed, float64(g.ReserveUsedBytes), g.Name)
+		s.add(groupReserve, float64(g.ReserveBytes), name)
+		s.add(groupReserveUsed, float64(g.ReserveUsedBytes), name)
 	}
 	// Zeros too, or increase() would miss a group's first violation.
-	s.violations(g.Name, g.Warned, g.Rejected)
+	s.violations(name, g.Warned, g.Rejected)
 }
 
 func (s scrape) violations(group string, warned, rejected uint64) {
@@ -172,7 +173,7 @@ func (s scrape) otherViolations(groups []enforce.GroupReport, shown map[string]b
 		return cmp.Compare(b.Warned+b.Rejected, a.Warned+a.Rejected)
 	})
 	for _, g := range others[:min(limit, len(others))] {
-		s.violations(g.Name, g.Warned, g.Rejected)
+		s.violations(keyspace.Shorten(g.Name), g.Warned, g.Rejected)
 	}
 }
 

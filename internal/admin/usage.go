@@ -33,7 +33,12 @@ func NewUsage(report enforce.Report, policy keyspace.Policy) api.Usage {
 
 // NewGroup gives a group's report its public shape.
 func NewGroup(g enforce.GroupReport) api.Group {
+	short := keyspace.Shorten(g.Name)
+	if short == g.Name {
+		short = ""
+	}
 	return api.Group{
+		ShortName:        short,
 		Name:             g.Name,
 		Mode:             g.Limits.Mode.String(),
 		State:            string(g.State),

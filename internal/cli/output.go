@@ -63,7 +63,16 @@ func newTable(headings ...string) *table {
 	return t
 }
 
-func (t *table) add(cells ...string) { t.rows = append(t.rows, cells) }
+// add cuts a cell that is too long, since every row would be padded to it.
+func (t *table) add(cells ...string) {
+	for i, cell := range cells {
+		cells[i] = keyspace.Shorten(cell)
+	}
+	t.addWhole(cells...)
+}
+
+// addWhole is for a rule, whose list of prefixes is long but is not a name.
+func (t *table) addWhole(cells ...string) { t.rows = append(t.rows, cells) }
 
 // write leaves out a column that is empty in every row, and marks other empty cells with a dash.
 func (t *table) write(w io.Writer) {

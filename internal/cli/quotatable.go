@@ -43,7 +43,8 @@ func writeEntries(w io.Writer, stored storedEntries) {
 		if !e.Expires.IsZero() {
 			expires = e.Expires.Format(time.RFC3339)
 		}
-		t.add(slices.Concat([]string{cmp.Or(e.Name, "(every group)"), string(e.Kind)}, settingsCells(e.Settings), []string{expires, selection(e.Rule)})...)
+		name := keyspace.Shorten(cmp.Or(e.Name, "(every group)"))
+		t.addWhole(slices.Concat([]string{name, string(e.Kind)}, settingsCells(e.Settings), []string{expires, selection(e.Rule)})...)
 		for _, o := range e.Overrides {
 			t.add(slices.Concat([]string{"  " + o.Match, string(rules.KindOverride)}, settingsCells(o.Settings), []string{expires, ""})...)
 		}
@@ -54,6 +55,6 @@ func writeEntries(w io.Writer, stored storedEntries) {
 		t.write(w)
 	}
 	for _, bad := range stored.Invalid {
-		fmt.Fprintf(w, "Proxies skip %s: %s\n", bad.Key, keyspace.Escape([]byte(bad.Cause)))
+		fmt.Fprintf(w, "Proxies skip %s: %s\n", keyspace.Shorten(bad.Key), keyspace.Shorten(keyspace.Escape([]byte(bad.Cause))))
 	}
 }

@@ -24,7 +24,7 @@ func writeRules(w io.Writer, rules []api.Rule) {
 	t := newTable(slices.Concat([]string{"RULE"}, settingsHeadings, []string{"SELECTS"})...)
 	for _, rule := range rules {
 		rule.Mode = cmp.Or(rule.Mode, "warn")
-		t.add(slices.Concat([]string{rule.Name}, settingsCells(rule.Settings), []string{selection(rule)})...)
+		t.addWhole(slices.Concat([]string{rule.Name}, settingsCells(rule.Settings), []string{selection(rule)})...)
 		var globs []string
 		for _, o := range rule.Overrides {
 			remark := "(override)"

@@ -45,7 +45,7 @@ func (old texts) log(log *zap.Logger, what, field string, next texts) {
 		} else if next[name] == "" {
 			verb = " removed"
 		}
-		log.Info(what+verb, zap.String(field, name), zap.String("old", old[name]), zap.String("new", next[name]))
+		log.Info(what+verb, zap.String(field, keyspace.Shorten(name)), zap.String("old", old[name]), zap.String("new", next[name]))
 	}
 }
 
@@ -129,7 +129,7 @@ func logStored(log *zap.Logger, old, next rules.Stored) (lost int) {
 	}
 	for _, bad := range next.Invalid {
 		if present[bad.Key] = true; !reported[bad] {
-			log.Error("malformed stored rule skipped", zap.String("key", bad.Key), zap.String("cause", bad.Cause))
+			log.Error("malformed stored rule skipped", zap.String("key", keyspace.Shorten(bad.Key)), zap.String("cause", keyspace.Shorten(bad.Cause)))
 		}
 	}
 	for _, e := range next.Entries {
@@ -144,12 +144,12 @@ func logStored(log *zap.Logger, old, next rules.Stored) (lost int) {
 		}
 		value, _ := e.Value() // it was read from etcd, so it is valid
 		if e.Temporary() && time.Until(e.Expires) < clockSlack {
-			log.Info("temporary stored rule expired", zap.String("key", key), zap.ByteString("old", value))
+			log.Info("temporary stored rule expired", zap.String("key", keyspace.Shorten(key)), zap.ByteString("old", value))
 			continue
 		}
 		lost++
 		log.Error("stored rule deleted from etcd: unless `quota delete` did it, a client did, and it must be set again",
-			zap.String("key", key), zap.ByteString("old", value))
+			zap.String("key", keyspace.Shorten(key)), zap.ByteString("old", value))
 	}
 	return lost
 }
@@ -161,7 +161,7 @@ func logIdleOverrides(log *zap.Logger, p keyspace.Policy) {
 	}
 	for _, group := range slices.Sorted(maps.Keys(p.Stored)) {
 		if !amendable[group] && !p.Rules.Makes(group) {
-			log.Warn("stored override has no effect: no rule makes a group of this name", zap.String("group", group))
+			log.Warn("stored override has no effect: no rule makes a group of this name", zap.String("group", keyspace.Shorten(group)))
 		}
 	}
 }

@@ -62,9 +62,11 @@ type Database struct {
 
 // Group is one group's usage and limits. A nil limit is no limit.
 type Group struct {
-	Name  string `json:"name"`
-	Mode  string `json:"mode"`
-	State string `json:"state"`
+	Name string `json:"name"`
+	// ShortName is how labels, logs and tables show a Name that is too long for them.
+	ShortName string `json:"short_name,omitempty"`
+	Mode      string `json:"mode"`
+	State     string `json:"state"`
 	Amount
 	MaxBytes     *int64 `json:"max_bytes"`
 	MaxKeys      *int64 `json:"max_keys"`

@@ -25,6 +25,9 @@ function tiles(group) {
       `${count(group.rejected)} refused, ${count(group.warned)} warned`));
 }
 
+// A key may be a megabyte long.
+const cut = (name) => name.length > 512 ? `${name.slice(0, 256)}…${name.slice(-128)}` : name;
+
 // Each row is [name, weight, ...figures]; the bar compares weights.
 function section(id, title, headings, rows, whenEmpty) {
   const card = el("section", "card", el("h3", "", title));
@@ -38,7 +41,7 @@ function section(id, title, headings, rows, whenEmpty) {
   card.append(el("table", "",
     el("thead", "", el("tr", "", el("th", "", first), el("th", "wide"), ...others.map((text) => el("th", "number", text)))),
     el("tbody", "", ...rows.map(([name, weight, ...figures]) =>
-      el("tr", "", el("td", "name", name), el("td", "", bar(weight / most)), ...figures.map((text) => el("td", "number", text)))))));
+      el("tr", "", el("td", "name", cut(name)), el("td", "", bar(weight / most)), ...figures.map((text) => el("td", "number", text)))))));
   return card;
 }
 
@@ -77,7 +80,7 @@ function follow() {
     return;
   }
   loading = new AbortController();
-  byId("detail-name").textContent = name || "All keys";
+  byId("detail-name").textContent = cut(name) || "All keys";
   if (!dialog.open) dialog.showModal();
   load(name, loading.signal);
 }

@@ -43,7 +43,7 @@ function sortGroups() {
 }
 
 function row(g) {
-  const link = el("a", "", g.name);
+  const link = el("a", "", g.short_name ?? g.name);
   link.href = detailLink(g.name);
   const none = () => quiet("–");
   const ofLimit = (used, limit, format) => el("td", "number", format(used), quiet(limit === null ? "" : ` / ${format(limit)}`));
