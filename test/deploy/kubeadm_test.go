@@ -214,3 +214,15 @@ func TestKubeadmKeepsTheFlag(t *testing.T) {
 	t.Parallel()
 	newNode(t, fromManual(t, "(?s)```yaml\n(apiServer:.*?)```", 1)[0]).wantEtcdServers("https://127.0.0.1:23790")
 }
+
+// The label is a step of its own, since "ctr images import" has no --label in containerd 1.7.
+func TestGuidePinsThePodsImage(t *testing.T) {
+	t.Parallel()
+	_, image, _ := strings.Cut(read(t, shipped(t, "deploy/kubeadm/pod.yaml")), " image: ")
+	image, _, _ = strings.Cut(image, "\n")
+	want := "docker save " + image + " | ssh NODE ctr -n k8s.io images import -\n" +
+		"ssh NODE ctr -n k8s.io images label docker.io/library/" + image + " io.cri-containerd.pinned=pinned\n"
+	if !strings.Contains(read(t, shipped(t, "docs/deploy.md")), want) {
+		t.Errorf("docs/deploy.md lacks\n%s", want)
+	}
+}

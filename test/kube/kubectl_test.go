@@ -26,7 +26,9 @@ func TestKubectl(t *testing.T) {
 		"webhook":        func(t *testing.T, name string) { testWebhook(c.namespace(t, name)) },
 		"resource-quota": func(t *testing.T, name string) { testResourceQuota(c.namespace(t, name)) },
 		"keys":           func(t *testing.T, name string) { testKeyLimit(c.namespace(t, name)) },
-		"status":         func(t *testing.T, name string) { testStatusSettles(c.namespace(t, name), c.namespace(t, name+"-witness")) },
+		"status": func(t *testing.T, name string) {
+			testStatusSettles(c.namespace(t, name), c.namespace(t, name+"-witness"))
+		},
 	})
 	t.Run("consistent lists come from the watch cache", func(t *testing.T) { testConsistentLists(c.namespace(t, "lists")) })
 }
