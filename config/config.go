@@ -131,7 +131,7 @@ func Default() *Config {
 		WhenStale:       "allow",
 		AuditInterval:   6 * time.Hour,
 		ShutdownTimeout: 10 * time.Second,
-		Limits:          Limits{MaxConnections: 10000, MaxStreams: 10000, MaxRequestBytes: 64 << 20, MaxTxnDepth: 128},
+		Limits:          Limits{MaxConnections: 50000, MaxStreams: 10000, MaxRequestBytes: 64 << 20, MaxTxnDepth: 128},
 		Admin:           Admin{Listen: "127.0.0.1:23791", MaxGroupSeries: 2000},
 		Log:             Log{Level: "info", Format: "json"},
 		Etcd:            Etcd{Endpoints: []string{"http://127.0.0.1:2379"}},

@@ -101,13 +101,33 @@ groups:
 
   - name: quotaproxy-replicas
     rules:
+      # A pod that is gone has no "up" at all. The second part finds a job with
+      # fewer targets than its replicas expect, the third one that has none left.
       - alert: QuotaproxyDown
-        expr: up{job=~".*quotaproxy.*"} == 0
+        expr: |
+          up{job=~".*quotaproxy.*"} == 0
+          or count by (job) (up{job=~".*quotaproxy.*"}) < min by (job) (quotaproxy_replicas)
+          or (count by (job) (last_over_time(up{job=~".*quotaproxy.*"}[1d])) unless count by (job) (up))
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} cannot be scraped."
+          summary: "{{ if $labels.instance }}{{ $labels.instance }} cannot be scraped{{ else }}A replica of {{ $labels.job }} is gone{{ end }}."
           runbook: docs/runbook.md#quotaproxydown
+
+      - alert: QuotaproxyNearConnectionLimit
+        expr: quotaproxy_open_connections / quotaproxy_max_connections > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is at {{ $value | humanizePercentage }} of limits.max_connections."
+          runbook: docs/runbook.md#quotaproxynearconnectionlimit
+
+      - alert: QuotaproxyRefusingConnections
+        expr: increase(quotaproxy_refused_connections_total[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} closed new connections at limits.max_connections in the last 10 minutes."
+          runbook: docs/runbook.md#quotaproxyrefusingconnections
 
       - alert: QuotaproxyLedgerStale
         expr: quotaproxy_ledger_stale == 1

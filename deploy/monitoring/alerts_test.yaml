@@ -193,6 +193,64 @@ tests:
               summary: "a cannot be scraped."
               runbook: docs/runbook.md#quotaproxydown
 
+  - name: a pod that is gone fires, the last one too; one that is replaced or scaled away does not
+    interval: 1m
+    input_series:
+      - {series: 'up{instance="a", job="quotaproxy-short"}', values: 1x120}
+      - {series: 'quotaproxy_replicas{instance="a", job="quotaproxy-short"}', values: 2x120}
+      - {series: 'up{instance="b", job="quotaproxy-short"}', values: 1x4 stale}
+      - {series: 'quotaproxy_replicas{instance="b", job="quotaproxy-short"}', values: 2x4 stale}
+      - {series: 'up{instance="a", job="quotaproxy-empty"}', values: 1x4 stale}
+      - {series: 'quotaproxy_replicas{instance="a", job="quotaproxy-empty"}', values: 1x4 stale}
+      - {series: 'up{instance="a", job="quotaproxy-rolled"}', values: 1x4 stale}
+      - {series: 'quotaproxy_replicas{instance="a", job="quotaproxy-rolled"}', values: 1x4 stale}
+      - {series: 'up{instance="b", job="quotaproxy-rolled"}', values: _x6 1x114}
+      - {series: 'quotaproxy_replicas{instance="b", job="quotaproxy-rolled"}', values: _x6 1x114}
+      - {series: 'up{instance="a", job="quotaproxy-scaled"}', values: 1x120}
+      - {series: 'quotaproxy_replicas{instance="a", job="quotaproxy-scaled"}', values: 2x5 1x114}
+      - {series: 'up{instance="b", job="quotaproxy-scaled"}', values: 1x4 stale}
+      - {series: 'quotaproxy_replicas{instance="b", job="quotaproxy-scaled"}', values: 2x4 stale}
+    alert_rule_test:
+      - {eval_time: 6m, alertname: QuotaproxyDown, exp_alerts: []}
+      - eval_time: 7m
+        alertname: QuotaproxyDown
+        exp_alerts: &gone
+          - exp_labels: {severity: critical, job: quotaproxy-short}
+            exp_annotations:
+              summary: "A replica of quotaproxy-short is gone."
+              runbook: docs/runbook.md#quotaproxydown
+          - exp_labels: {severity: critical, job: quotaproxy-empty}
+            exp_annotations:
+              summary: "A replica of quotaproxy-empty is gone."
+              runbook: docs/runbook.md#quotaproxydown
+      - {eval_time: 2h, alertname: QuotaproxyDown, exp_alerts: *gone}
+
+  - name: connections near the limit fire, and so do refused ones
+    interval: 1m
+    input_series:
+      - {series: 'quotaproxy_open_connections{instance="a"}', values: 90x30}
+      - {series: 'quotaproxy_max_connections{instance="a"}', values: 100x30}
+      - {series: 'quotaproxy_open_connections{instance="b"}', values: 80x30}
+      - {series: 'quotaproxy_max_connections{instance="b"}', values: 100x30}
+      - {series: 'quotaproxy_refused_connections_total{instance="a"}', values: 0x9 3x20}
+      - {series: 'quotaproxy_refused_connections_total{instance="b"}', values: 0x30}
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: QuotaproxyNearConnectionLimit
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: "a is at 90% of limits.max_connections."
+              runbook: docs/runbook.md#quotaproxynearconnectionlimit
+      - eval_time: 11m
+        alertname: QuotaproxyRefusingConnections
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations:
+              summary: "a closed new connections at limits.max_connections in the last 10 minutes."
+              runbook: docs/runbook.md#quotaproxyrefusingconnections
+      - {eval_time: 25m, alertname: QuotaproxyRefusingConnections, exp_alerts: []}
+
   - name: the scan at a start does not fire
     interval: 1m
     input_series:

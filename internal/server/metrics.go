@@ -6,8 +6,8 @@ import (
 )
 
 type reloadMetrics struct {
-	successful, invalid       prometheus.Gauge
-	successes, failures, lost prometheus.Counter
+	successful, invalid, replicas prometheus.Gauge
+	successes, failures, lost     prometheus.Counter
 }
 
 func newReloadMetrics(registerer prometheus.Registerer) reloadMetrics {
@@ -27,6 +27,10 @@ func newReloadMetrics(registerer prometheus.Registerer) reloadMetrics {
 			Name: "quotaproxy_stored_rules_invalid",
 			Help: "Keys under /quotaproxy/ that are malformed and skipped.",
 		}),
+		replicas: factory.NewGauge(prometheus.GaugeOpts{
+			Name: "quotaproxy_replicas",
+			Help: "The setting replicas: how many proxies should be running.",
+		}),
 		lost: factory.NewCounter(prometheus.CounterOpts{
 			Name: "quotaproxy_stored_rules_deleted_total",
 			Help: "Stored rules and overrides that disappeared from etcd other than by expiring.",
@@ -34,6 +38,15 @@ func newReloadMetrics(registerer prometheus.Registerer) reloadMetrics {
 	}
 	m.successful.Set(1)
 	return m
+}
+
+// exportSettings gives the alerts the settings that they compare with.
+func (s *Server) exportSettings() {
+	promauto.With(s.registry).NewGauge(prometheus.GaugeOpts{
+		Name: "quotaproxy_max_connections",
+		Help: "The setting limits.max_connections.",
+	}).Set(float64(s.Config.Limits.MaxConnections))
+	s.metrics.replicas.Set(float64(s.Config.Replicas))
 }
 
 func (m reloadMetrics) reloaded(ok bool) {

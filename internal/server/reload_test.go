@@ -247,6 +247,7 @@ func TestBadFileLeavesTheOldRules(t *testing.T) {
 	write(t, path, tenants("20")+"replicas: 2\naudit_interval: 1h\n")
 	f.awaitMetric(f.metrics.successful, 1)
 	f.awaitLimits("t/a", "hard 20")
+	f.awaitMetric(f.metrics.replicas, 2)
 	f.awaitLog("setting changed", "setting:replicas", "old:1", "new:2")
 	f.awaitLog("needs a restart", "setting:audit_interval")
 	if n := f.logs.FilterMessage("setting needs a restart").Len(); n != 1 {

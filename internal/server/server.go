@@ -56,6 +56,7 @@ func Start(o Options) (*Server, error) {
 	}
 	s := &Server{Options: o, registry: prometheus.NewRegistry(), failed: make(chan error, 1), reloadAsked: make(chan struct{}, 1)}
 	s.sources.config, s.metrics = o.Config, newReloadMetrics(s.registry)
+	s.exportSettings()
 	s.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	for _, start := range []func() error{s.connect, s.startLedger, s.startAdmin, s.startKube, s.startProxy} {
 		if err := start(); err != nil {
