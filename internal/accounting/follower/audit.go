@@ -94,7 +94,7 @@ func (f *Follower) audit(s *session) error {
 	var example string
 	for change := range accounting.Diff(ledger, index) {
 		if drift++; drift == 1 {
-			example = keyspace.Escape(change.Key)
+			example = keyspace.Shorten(keyspace.Escape(change.Key))
 		}
 	}
 	f.metrics.drift.Set(float64(drift))

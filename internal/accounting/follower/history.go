@@ -92,7 +92,7 @@ func checkKeys(ctx context.Context, conn grpc.ClientConnInterface, index *accoun
 			return err
 		}
 		if len(r.changes) != 1 || r.changes[0].Entry != known.Entry {
-			return outdated(reasonHistory, "key %.200s at revision %d is not what the ledger remembers: etcd was restored or wiped", keyspace.Escape(known.Key), revision)
+			return outdated(reasonHistory, "key %s at revision %d is not what the ledger remembers: etcd was restored or wiped", keyspace.Shorten(keyspace.Escape(known.Key)), revision)
 		}
 	}
 	return nil
