@@ -139,6 +139,12 @@ quotas: [{name: ns, kubernetes: {per: namespace}, mode: hard, max_bytes: %d, res
 	wantRoom("after a restart that had to scan", 0)
 
 	r.stop()
+	f.fillWide(longBacklog, 1)
+	r.restart()
+	r.wantScans("backlog")
+	wantRoom("after a restart that chose to scan", 0)
+
+	r.stop()
 	f.check(os.RemoveAll(r.dataDir))
 	r.restart()
 	wantRoom("with no checkpoint", reserve/3)

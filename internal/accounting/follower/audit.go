@@ -82,7 +82,7 @@ func (f *Follower) audit(s *session) error {
 	j := s.record()
 	defer j.close()
 	base, _ := f.sink.Snapshot()
-	index, err := j.scan(base, base, halfSpeed(s.ctx))
+	index, err := j.scan(&pager{conn: f.conn, guide: base}, base, halfSpeed(s.ctx))
 	if err != nil {
 		return err
 	}

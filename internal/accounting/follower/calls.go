@@ -3,12 +3,14 @@ package follower
 import (
 	"context"
 	"fmt"
+	"math"
 	"strings"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 )
@@ -29,16 +31,20 @@ func requireLeader(ctx context.Context) context.Context {
 	return metadata.AppendToOutgoingContext(ctx, rpctypes.MetadataRequireLeaderKey, rpctypes.MetadataHasLeader)
 }
 
-// readRange makes one linearizable Range call.
-func readRange(ctx context.Context, conn grpc.ClientConnInterface, timeout time.Duration, request *pb.RangeRequest, into *reply, extra ...grpc.CallOption) error {
+// readRange makes one linearizable Range call. A reply of several keys that is
+// larger than maxPageBytes fails with ResourceExhausted.
+func readRange(ctx context.Context, conn grpc.ClientConnInterface, timeout time.Duration, request *pb.RangeRequest, into *reply) error {
 	ctx, cancel := context.WithTimeout(requireLeader(ctx), timeout)
 	defer cancel()
-	options := callOptions
-	if len(extra) > 0 {
-		options = append(options[:len(options):len(options)], extra...)
+	bound := maxPageBytes
+	if request.Limit == 1 || len(request.RangeEnd) == 0 {
+		bound = math.MaxInt32 // one key cannot be read in parts
 	}
-	return conn.Invoke(ctx, pb.KV_Range_FullMethodName, request, into, options...)
+	return conn.Invoke(ctx, pb.KV_Range_FullMethodName, request, into, callOptions(bound)...)
 }
+
+// tooLarge reports whether a reply passed the proxy's bound, or etcd's of 2 GiB.
+func tooLarge(err error) bool { return status.Code(err) == codes.ResourceExhausted }
 
 // readHead asks for etcd's current revision and its cluster id.
 func readHead(ctx context.Context, conn grpc.ClientConnInterface, timeout time.Duration) (summary, error) {

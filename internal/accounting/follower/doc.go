@@ -4,8 +4,9 @@
 // The head is etcd's current revision. A session is the life of one watch
 // stream. A history is one sequence of revisions: restoring a snapshot or
 // wiping the data directory starts another, under the same cluster id. A
-// rebuild replaces a ledger that the watch can no longer bring up to date. An
-// audit compares a ledger in use with a scan; the keys that differ are drift.
+// rebuild replaces a ledger that the watch can no longer bring up to date, or
+// only at a greater cost. An audit compares a ledger in use with a scan; the
+// keys that differ are drift.
 //
 // A scan pinned to one revision never ends if etcd compacts more often than a
 // scan takes. So the watch starts first and keeps a journal of its changes,

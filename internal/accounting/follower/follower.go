@@ -1,7 +1,6 @@
 package follower
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -15,7 +14,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
-	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 	"github.com/quotaproxy/quotaproxy/internal/pace"
 )
 
@@ -72,6 +70,7 @@ type Follower struct {
 	// These belong to Run.
 	audits     schedule
 	outdated   *outdatedError // set from when a rebuild is needed until it is done
+	scanFailed bool           // the last rebuild did, perhaps because its stream was too much for etcd
 	stalledAt  int64          // the ledger's revision when a watch last stalled
 	complained time.Time      // zero unless a fault is in the log and has not ended
 	complaint  string
@@ -144,86 +143,6 @@ func (f *Follower) Run(ctx context.Context) {
 			backoff = minBackoff
 		}
 		pace.Sleep(ctx, backoff/2+rand.N(backoff/2))
-	}
-}
-
-// follow runs one session, and returns why it ended.
-func (f *Follower) follow(ctx context.Context) error {
-	index, revision := f.sink.Snapshot()
-	f.revision.Store(revision)
-	if index == nil {
-		index, f.outdated = accounting.NewIndex(), outdated(reasonStart, "there is no ledger yet")
-	}
-	begin := f.resume
-	if f.outdated != nil {
-		begin, revision = f.rebuild, 0
-	}
-	s, err := openSession(ctx, f.conn, revision)
-	if err != nil {
-		return err
-	}
-	defer s.close()
-	if err := begin(s, index); err != nil {
-		return causeOf(s.ctx, err)
-	}
-	f.outdated, f.complained = nil, time.Time{}
-	f.following.Store(s)
-	defer f.following.Store(nil)
-	f.sink.Following()
-	f.rulesChanged()
-	return f.auditUntilEnd(s)
-}
-
-// resume keeps the ledger, if it is of etcd's history. The watch is already
-// open, so a restore after the check breaks it.
-func (f *Follower) resume(s *session, index *accounting.Index) error {
-	if err := checkHistory(s.ctx, f.conn, f.clusterID.Load(), index, s.revision); err != nil {
-		return err
-	}
-	f.clusterID.Store(s.clusterID)
-	f.audits.resumed(time.Now(), index.Len())
-	f.log.Info("following etcd from the ledger's revision", zap.Int64("revision", s.revision), zap.Int("keys", index.Len()))
-	s.start(f.apply)
-	return nil
-}
-
-func (f *Follower) rebuild(s *session, old *accounting.Index) error {
-	began := time.Now()
-	j := s.record()
-	defer j.close()
-	s.start(nil)
-	reported := began
-	index, err := j.scan(old, nil, func(keys int64) {
-		if time.Since(reported) > complaintInterval {
-			reported = time.Now()
-			f.log.Info("still scanning etcd", zap.Int64("keys", keys))
-		}
-	})
-	if err != nil {
-		return err
-	}
-	j.replay(index, func(revision int64) {
-		keys := index.Len()
-		f.revision.Store(revision)
-		f.sink.Replace(index, revision)
-		f.clusterID.Store(s.clusterID)
-		s.apply = f.apply
-		f.log.Info("built the ledger from a scan of etcd", zap.String("reason", string(f.outdated.reason)),
-			zap.Int64("revision", revision), zap.Int("keys", keys), zap.Duration("took", time.Since(began)))
-	})
-	f.metrics.rebuilds.WithLabelValues(string(f.outdated.reason)).Inc()
-	f.audits.scanned(time.Now())
-	return nil
-}
-
-func (f *Follower) apply(changes []accounting.Change) {
-	f.revision.Store(changes[len(changes)-1].ModRevision)
-	f.sink.Apply(changes)
-	for i := range changes {
-		if bytes.HasPrefix(changes[i].Key, []byte(keyspace.ReservedPrefix)) {
-			f.rulesChanged()
-			return
-		}
 	}
 }
 

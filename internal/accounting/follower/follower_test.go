@@ -65,26 +65,50 @@ func TestFollowsEveryKindOfWrite(t *testing.T) {
 
 func TestCatchUpKeepsRevisionsWholeAndBatchesSmall(t *testing.T) {
 	t.Parallel()
-	// etcd cuts its watch replies into fragments of this size.
-	for _, fragmentBytes := range []uint{4 << 10, 1 << 20} {
-		etcd := etcdtest.Start(t, func(c *embed.Config) { c.MaxRequestBytes = fragmentBytes })
-		conn := etcdtest.Conn(t, etcd.URL)
-		r := follow(t, Options{Conn: conn})
-		r.awaitExact(etcd.Client)
-		r.stop()
-		fill(t, etcd.Client, "/k/", 1500, 10)
-		_, err := etcd.Client.Delete(t.Context(), "/k/", clientv3.WithPrefix())
-		must(t, err)
-		put(t, etcd.Client, "/last", 1)
+	etcd := etcdtest.Start(t)
+	conn := etcdtest.Conn(t, etcd.URL)
+	r := follow(t, Options{Conn: conn})
+	r.awaitExact(etcd.Client)
+	r.stop()
+	fill(t, etcd.Client, "/k/", 1500, 10)
+	_, err := etcd.Client.Delete(t.Context(), "/k/", clientv3.WithPrefix())
+	must(t, err)
+	put(t, etcd.Client, "/last", 1)
 
-		r = follow(t, Options{Conn: conn, Sink: r.sink, ClusterID: r.ClusterID()})
-		r.awaitExact(etcd.Client)
-		r.wantReplaced(1)
-		r.stop()
-		large := slices.DeleteFunc(r.sink.batches, func(n int) bool { return n < batchChanges+100 })
-		if len(large) != 1 || large[0] < 1500 {
-			t.Errorf("large batches: %v, want only the one with the delete of 1500 keys", large)
+	r = follow(t, Options{Conn: conn, Sink: r.sink, ClusterID: r.ClusterID()})
+	r.awaitExact(etcd.Client)
+	r.wantReplaced(1)
+	r.stop()
+	large := slices.DeleteFunc(r.sink.batches, func(n int) bool { return n < batchChanges+100 })
+	if len(large) != 1 || large[0] < 1500 {
+		t.Errorf("large batches: %v, want only the one with the delete of 1500 keys", large)
+	}
+}
+
+func TestAWideDeleteIsNotCutIntoFragments(t *testing.T) {
+	t.Parallel()
+	// etcd would cut a watch's replies at this size.
+	etcd := etcdtest.Start(t, func(c *embed.Config) { c.MaxRequestBytes = 4 << 10 })
+	var replies atomic.Int64
+	count := func(r *reply) {
+		if len(r.changes) > 0 && r.changes[0].Deleted {
+			replies.Add(1)
 		}
+	}
+	lease, err := etcd.Client.Grant(t.Context(), 600)
+	must(t, err)
+	fill(t, etcd.Client, "/k/", 2000, 1)
+	fill(t, etcd.Client, "/l/", 2000, 1, clientv3.WithLease(lease.ID))
+	r := follow(t, Options{Conn: &faultyConn{ClientConnInterface: etcdtest.Conn(t, etcd.URL), answered: count}})
+	r.awaitExact(etcd.Client)
+	_, err = etcd.Client.Delete(t.Context(), "/k/", clientv3.WithPrefix())
+	must(t, err)
+	_, err = etcd.Client.Revoke(t.Context(), lease.ID)
+	must(t, err)
+	r.awaitExact(etcd.Client)
+	r.wantReplaced(1)
+	if n := replies.Load(); n != 2 {
+		t.Errorf("a delete and a revoke came in %d replies", n)
 	}
 }
 

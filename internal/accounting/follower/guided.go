@@ -4,9 +4,6 @@ import (
 	"context"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 )
 
 // A guided page is small enough that etcd's writes do not queue behind it.
@@ -28,8 +25,8 @@ func (p *pager) guided(ctx context.Context) error {
 		keys, size = 0, 0
 		end := after(key)
 		request := &pb.RangeRequest{Key: p.next, RangeEnd: end, Revision: p.pinned, Limit: 10 * guidedKeys}
-		err := readRange(ctx, p.conn, pageTimeout, request, &page, grpc.MaxCallRecvMsgSize(maxPageBytes))
-		if status.Code(err) == codes.ResourceExhausted {
+		err := readRange(ctx, p.conn, pageTimeout, request, &page)
+		if tooLarge(err) {
 			return nil
 		} else if err != nil {
 			return err

@@ -238,15 +238,37 @@ type faultyConn struct {
 	old bool
 	// drop, if set, sees each reply that is read from a stream, and may lose it.
 	drop func(*reply) bool
+	// answered, if set, sees each reply, of a stream or not.
+	answered func(*reply)
+	// fail, if set, sees each reply too, and may give an error in its place.
+	fail func(*reply) error
 	// context, if set, adds to each call's context.
 	context func(ctx context.Context, unary bool) context.Context
+
+	oversized atomic.Int64 // replies that were too large
 }
 
 func (c *faultyConn) Invoke(ctx context.Context, method string, in, out any, options ...grpc.CallOption) error {
 	if c.context != nil {
 		ctx = c.context(ctx, true)
 	}
-	return c.ClientConnInterface.Invoke(ctx, method, in, out, options...)
+	return c.received(out.(*reply), c.ClientConnInterface.Invoke(ctx, method, in, out, options...))
+}
+
+func (c *faultyConn) received(r *reply, err error) error {
+	if tooLarge(err) {
+		c.oversized.Add(1)
+	}
+	if err != nil {
+		return err
+	}
+	if c.answered != nil {
+		c.answered(r)
+	}
+	if c.fail != nil {
+		return c.fail(r)
+	}
+	return nil
 }
 
 func (c *faultyConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
@@ -257,21 +279,19 @@ func (c *faultyConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, metho
 		method += "Unknown"
 	}
 	stream, err := c.ClientConnInterface.NewStream(ctx, desc, method, options...)
-	if err != nil || c.drop == nil {
-		return stream, err
-	}
-	return lossyStream{stream, c.drop}, nil
+	return faultyStream{stream, c}, err
 }
 
-type lossyStream struct {
+type faultyStream struct {
 	grpc.ClientStream
-	drop func(*reply) bool
+	conn *faultyConn
 }
 
-func (s lossyStream) RecvMsg(m any) error {
+func (s faultyStream) RecvMsg(m any) error {
 	for {
-		if err := s.ClientStream.RecvMsg(m); err != nil || !s.drop(m.(*reply)) {
-			return err
+		r, err := m.(*reply), s.ClientStream.RecvMsg(m)
+		if err != nil || s.conn.drop == nil || !s.conn.drop(r) {
+			return s.conn.received(r, err)
 		}
 	}
 }

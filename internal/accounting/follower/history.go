@@ -22,6 +22,7 @@ const (
 	reasonCompacted reason = "compacted" // the changes it lacks are gone
 	reasonHistory   reason = "history"   // etcd is another cluster, or was restored or wiped
 	reasonGap       reason = "gap"       // revisions came with no events
+	reasonBacklog   reason = "backlog"   // catching up would cost more than a scan
 	reasonDrift     reason = "drift"     // an audit found differences
 )
 
@@ -32,7 +33,7 @@ const (
 	spreadSamples = 16
 )
 
-// outdatedError says that no watch can bring the ledger up to date.
+// outdatedError says that the ledger needs a scan.
 type outdatedError struct {
 	reason reason
 	detail string
@@ -66,7 +67,11 @@ func checkHistory(ctx context.Context, conn grpc.ClientConnInterface, clusterID 
 	if err := checkHead(head, clusterID, revision); err != nil {
 		return err
 	}
-	err = checkKeys(ctx, conn, index, revision)
+	return explainCompacted(checkKeys(ctx, conn, index, revision), revision)
+}
+
+// explainCompacted words the error of a read at the ledger's revision.
+func explainCompacted(err error, revision int64) error {
 	if says(err, rpctypes.ErrGRPCCompacted) {
 		return outdated(reasonCompacted, "etcd has compacted the ledger's revision %d, or was restored with --bump-revision", revision)
 	}

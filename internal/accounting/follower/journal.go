@@ -36,10 +36,10 @@ func (j *journal) add(changes []accounting.Change) {
 }
 
 // scan reads every key and waits for the watch to pass the newest page. The
-// result is exact only after replay. With a guide it is slower, and easier on etcd.
-func (j *journal) scan(base, guide *accounting.Index, progress func(keys int64)) (*accounting.Index, error) {
+// result is exact only after replay.
+func (j *journal) scan(p *pager, base *accounting.Index, progress func(keys int64)) (*accounting.Index, error) {
 	s := j.session
-	index, newest, err := readKeys(s.ctx, &pager{conn: s.conn, guide: guide}, base, progress)
+	index, newest, err := readKeys(s.ctx, p, base, progress)
 	for err == nil {
 		if revision, _ := s.position(); revision >= newest {
 			return index, nil

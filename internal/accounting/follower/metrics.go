@@ -31,14 +31,14 @@ func newMetrics(registerer prometheus.Registerer) metrics {
 		}, []string{"result"}),
 		rebuilds: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "quotaproxy_ledger_rebuilds_total",
-			Help: "Ledgers built from a scan of etcd, by reason: start, compacted, history, gap or drift.",
+			Help: "Ledgers built from a scan of etcd, by reason: start, compacted, history, gap, backlog or drift.",
 		}, []string{"reason"}),
 	}
 	// A series that starts at zero lets increase() see its first event.
 	for _, result := range []string{auditClean, auditRepaired, auditFailed} {
 		m.audits.WithLabelValues(result)
 	}
-	for _, why := range []reason{reasonStart, reasonCompacted, reasonHistory, reasonGap, reasonDrift} {
+	for _, why := range []reason{reasonStart, reasonCompacted, reasonHistory, reasonGap, reasonBacklog, reasonDrift} {
 		m.rebuilds.WithLabelValues(string(why))
 	}
 	return m

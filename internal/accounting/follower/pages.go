@@ -33,18 +33,24 @@ const (
 	outlineKeys      = 50_000
 	outlineShare     = 20
 	outlineBytes     = 256 << 20
+	// keyOverhead is about what an outline takes for a key, beside its name.
+	keyOverhead = 24
 )
 
 // pager reads every key once, in order.
 type pager struct {
-	conn   grpc.ClientConnInterface
-	pinned int64                     // the revision to read at; 0 lets each page be current
-	guide  *accounting.Index         // the keys that etcd is expected to hold, or nil
-	visit  func([]accounting.Change) // must keep no reference
+	conn     grpc.ClientConnInterface
+	pinned   int64                     // the revision to read at; 0 lets each page be current
+	guide    *accounting.Index         // the keys that etcd is expected to hold, or nil; slower, and easier on etcd
+	noStream bool                      // read single pages even if etcd has RangeStream
+	visit    func([]accounting.Change) // must keep no reference
 
 	next        []byte // every key before this one has been visited
 	newest      int64  // the highest revision read at
 	keys, bytes int64  // visited so far
+	// etcd builds a reply whole before the proxy can turn it down. So the keys of
+	// one that was too large, up to this count, are read in small pages.
+	waryUntil int64
 }
 
 func (p *pager) run(ctx context.Context) error {
@@ -54,9 +60,9 @@ func (p *pager) run(ctx context.Context) error {
 			return err
 		}
 	}
-	for range streamAttempts {
+	for attempt := 0; attempt < streamAttempts && !p.noStream; attempt++ {
 		err := p.stream(ctx)
-		if status.Code(err) == codes.Unimplemented {
+		if status.Code(err) == codes.Unimplemented || tooLarge(err) {
 			break
 		}
 		if p.pinned != 0 || !says(err, rpctypes.ErrGRPCCompacted) {
@@ -79,6 +85,8 @@ func (p *pager) accept(page []accounting.Change) {
 }
 
 // stream reads the rest of the keys with RangeStream, which etcd has from 3.7.
+// etcd gives a chunk as many keys as suited the last one, so large values after
+// small ones make a chunk of any size. The stream then fails as too large.
 func (p *pager) stream(ctx context.Context) error {
 	// The stream names its revision last, too late if compaction aborts it.
 	if p.pinned == 0 {
@@ -90,7 +98,7 @@ func (p *pager) stream(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithCancel(requireLeader(ctx))
 	defer cancel()
-	stream, err := p.conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, pb.KV_RangeStream_FullMethodName, callOptions...)
+	stream, err := p.conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, pb.KV_RangeStream_FullMethodName, callOptions(maxPageBytes)...)
 	if err != nil {
 		return err
 	}
@@ -105,6 +113,9 @@ func (p *pager) stream(ctx context.Context) error {
 	for {
 		if err := stream.RecvMsg(&r); errors.Is(err, io.EOF) {
 			return nil
+		} else if tooLarge(err) {
+			p.waryUntil = p.keys + 2*int64(len(r.changes)) // a chunk at most doubles
+			return err
 		} else if err != nil {
 			return err
 		}
@@ -121,16 +132,22 @@ func (p *pager) pages(ctx context.Context) error {
 	limit, width := int64(firstOutlineKeys), firstPageKeys
 	for {
 		request := &pb.RangeRequest{Key: p.next, RangeEnd: zeroKey, Revision: p.pinned, Limit: limit, KeysOnly: true}
-		if err := readRange(ctx, p.conn, pageTimeout, request, &outline); err != nil {
+		if err := readRange(ctx, p.conn, pageTimeout, request, &outline); tooLarge(err) && limit > 1 {
+			limit = max(1, limit/8)
+			continue
+		} else if err != nil {
 			return err
 		}
 		p.sawRevision(outline.revision)
 		total, bytesBefore := p.keys+outline.count, p.bytes
 		for rest := outline.changes; len(rest) > 0; {
+			if p.keys < p.waryUntil {
+				width = min(width, firstPageKeys)
+			}
 			n := min(width, len(rest))
 			size, err := p.readUntil(ctx, after(rest[n-1].Key), n, &page)
-			if status.Code(err) == codes.ResourceExhausted && n > 1 {
-				width = max(1, n/8)
+			if tooLarge(err) && n > 1 {
+				width, p.waryUntil = max(1, n/8), max(p.waryUntil, p.keys+int64(n))
 				continue
 			}
 			if err != nil {
@@ -144,20 +161,19 @@ func (p *pager) pages(ctx context.Context) error {
 		}
 		affordable := outlineBytes * limit / (p.bytes - bytesBefore + 1)
 		limit = max(firstOutlineKeys, min(affordable, 8*limit, max(outlineKeys, total/outlineShare)))
+		// Names, too, can be long enough to fill a reply.
+		perKey := int64(len(outline.keys)/len(outline.changes) + keyOverhead)
+		limit = max(1, min(limit, maxPageBytes/2/perKey))
 	}
 }
 
 // readUntil visits the keys before end, of which the outline saw n, and
 // returns their size. More may have been created since.
 func (p *pager) readUntil(ctx context.Context, end []byte, n int, page *reply) (int64, error) {
-	var bound []grpc.CallOption
-	if n > 1 {
-		bound = append(bound, grpc.MaxCallRecvMsgSize(maxPageBytes))
-	}
 	bytesBefore := p.bytes
 	for more := true; more; more = page.more {
 		request := &pb.RangeRequest{Key: p.next, RangeEnd: end, Revision: p.pinned, Limit: int64(n)}
-		if err := readRange(ctx, p.conn, pageTimeout, request, page, bound...); err != nil {
+		if err := readRange(ctx, p.conn, pageTimeout, request, page); err != nil {
 			return 0, err
 		}
 		p.sawRevision(page.revision)

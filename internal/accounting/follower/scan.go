@@ -31,6 +31,9 @@ func Scan(ctx context.Context, conn grpc.ClientConnInterface, options ScanOption
 }
 
 func scanOnce(ctx context.Context, conn grpc.ClientConnInterface, options ScanOptions) (*accounting.Index, int64, error) {
+	if _, err := readHead(ctx, conn, callTimeout); err != nil {
+		return nil, 0, err
+	}
 	s, err := openSession(ctx, conn, 0)
 	if err != nil {
 		return nil, 0, err
@@ -52,7 +55,7 @@ func scanOnce(ctx context.Context, conn grpc.ClientConnInterface, options ScanOp
 	}
 
 	j := s.record()
-	index, err := j.scan(accounting.NewIndex(), nil, progress)
+	index, err := j.scan(&pager{conn: conn}, accounting.NewIndex(), progress)
 	if err != nil {
 		return nil, 0, err
 	}

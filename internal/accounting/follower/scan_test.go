@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,6 +15,9 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
@@ -124,31 +128,65 @@ func TestAWrongGuideLosesNoKey(t *testing.T) {
 	})
 }
 
-func TestPagesShrinkForLargeValues(t *testing.T) {
+func TestSmallKeysThenLargeOnesComeInBoundedPages(t *testing.T) {
+	for name, large := range map[string]func(i int) (key string, size int){
+		"values": func(i int) (string, int) { return fmt.Sprintf("/b/%02d", i), 1 << 20 },
+		"names":  func(i int) (string, int) { return fmt.Sprintf("/b/%02d", i) + strings.Repeat("n", 1<<20), 0 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachVersion(t, func(t *testing.T, etcd *etcdtest.Etcd, conn *faultyConn) {
+				fill(t, etcd.Client, "/a/", 700, 1)
+				for i := range 36 {
+					key, size := large(i)
+					put(t, etcd.Client, key, size)
+				}
+				fill(t, etcd.Client, "/c/", 1200, 1)
+				var largest int64
+				conn.answered = func(r *reply) {
+					var size int64
+					for _, change := range r.changes {
+						size += change.Size
+					}
+					largest = max(largest, size)
+				}
+				p := &pager{conn: conn, visit: func([]accounting.Change) {}}
+				must(t, p.run(t.Context()))
+				if p.keys != 1936 || largest > maxPageBytes {
+					t.Errorf("read %d keys, and %d bytes in one reply", p.keys, largest)
+				}
+				if n := conn.oversized.Load(); name == "values" && n != 1 {
+					t.Errorf("etcd built %d replies that were too large, want 1", n)
+				}
+			})
+		})
+	}
+}
+
+func TestAScanWhoseStreamFailsIsRepeatedInPages(t *testing.T) {
 	t.Parallel()
 	etcd := etcdtest.Start(t)
-	fill(t, etcd.Client, "/a/", 600, 1)
-	for i := range 36 {
-		put(t, etcd.Client, fmt.Sprintf("/b/%02d", i), 1<<20)
-	}
-	var largest int64
-	p := &pager{conn: &faultyConn{ClientConnInterface: etcdtest.Conn(t, etcd.URL), old: true}}
-	p.visit = func(page []accounting.Change) {
-		var size int64
-		for _, change := range page {
-			size += change.Size
+	fill(t, etcd.Client, "/k/", 300, 10)
+	// As if etcd ran out of memory over each stream.
+	fail := func(r *reply) error {
+		if r.kind == rangeStreamResponse {
+			return status.Error(codes.Unavailable, "connection reset")
 		}
-		largest = max(largest, size)
+		return nil
 	}
-	must(t, p.run(t.Context()))
-	if p.keys != 636 || largest > maxPageBytes {
-		t.Errorf("read %d keys, and %d bytes in one page", p.keys, largest)
+	follow(t, Options{Conn: &faultyConn{ClientConnInterface: etcdtest.Conn(t, etcd.URL), fail: fail}}).awaitExact(etcd.Client)
+}
+
+// frames cuts a message into pieces that end in the middle of its fields.
+func frames(message []byte) (pieces mem.BufferSlice) {
+	for piece := range slices.Chunk(message, 7) {
+		pieces = append(pieces, mem.SliceBuffer(piece))
 	}
+	return pieces
 }
 
 // FuzzWatchReply takes the generated decoder as the oracle.
 func FuzzWatchReply(f *testing.F) {
-	seed, err := proto.Marshal(&pb.WatchResponse{Header: &pb.ResponseHeader{ClusterId: 7, Revision: 9}, Fragment: true, Events: []*mvccpb.Event{
+	seed, err := proto.Marshal(&pb.WatchResponse{Header: &pb.ResponseHeader{ClusterId: 7, Revision: 9}, Events: []*mvccpb.Event{
 		{Kv: &mvccpb.KeyValue{Key: []byte("a"), Value: []byte("value"), ModRevision: 8, Lease: 3}},
 		{Type: mvccpb.Event_DELETE, Kv: &mvccpb.KeyValue{Key: []byte("b"), ModRevision: 9}},
 	}})
@@ -156,15 +194,15 @@ func FuzzWatchReply(f *testing.F) {
 	f.Add(seed)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		r := reply{kind: watchResponse}
-		_ = r.decode(data) // must not panic
+		_ = r.decode(frames(data)) // must not panic
 		var want pb.WatchResponse
 		if (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(data, &want) != nil {
 			return
 		}
 		canonical, err := proto.Marshal(&want)
 		must(t, err)
-		must(t, r.decode(canonical))
-		if r.fragment != want.Fragment || r.clusterID != want.Header.GetClusterId() || r.compactRevision != want.CompactRevision || len(r.changes) != len(want.Events) {
+		must(t, r.decode(frames(canonical)))
+		if r.clusterID != want.Header.GetClusterId() || r.compactRevision != want.CompactRevision || len(r.changes) != len(want.Events) {
 			t.Fatalf("read %+v, want %v", r.summary, &want)
 		}
 		for i, event := range want.Events {

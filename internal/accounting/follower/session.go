@@ -19,6 +19,11 @@ const (
 	// revision is never split, so a batch may pass it.
 	batchChanges = 512
 
+	// maxReplyBytes bounds one reply of the watch; a scan replaces a larger one.
+	// The watch must not ask for fragments instead. etcd measures a fragment
+	// anew after each event, so a wide delete would take it minutes.
+	maxReplyBytes = 256 << 20
+
 	// A quiet watch is probed with a read. Progress requests will not do: old
 	// versions of etcd drop the replies, or send them ahead of events.
 	probeInterval = time.Second
@@ -28,6 +33,13 @@ const (
 )
 
 var errStalled = errors.New("the watch delivers nothing although etcd has newer revisions")
+
+// keeper is what a session keeps up to date.
+type keeper interface {
+	apply([]accounting.Change)
+	// checkRest ends the session if the rest is not worth waiting for.
+	checkRest(backlog) error
+}
 
 // session is one watch of the whole keyspace. It never resumes: any fault ends
 // it, and ctx then holds the cause.
@@ -40,20 +52,19 @@ type session struct {
 	running   sync.WaitGroup
 
 	mu       sync.Mutex
-	revision int64                     // every change up to here has been delivered, and none later
-	replies  uint64                    // how many the watch has sent
-	apply    func([]accounting.Change) // nil while there is no ledger to keep
-	journal  *journal                  // nil unless a scan is running
+	revision int64    // every change up to here has been delivered, and none later
+	head     int64    // the newest revision that etcd was asked for, or has said it will send
+	replies  uint64   // how many the watch has sent
+	keeper   keeper   // nil while there is no ledger to keep
+	journal  *journal // nil unless a scan is running
 }
 
 // openSession opens a watch for the changes after a revision; 0 is the head.
 // Nothing is read from it until start.
+//
+// A unary call must come just before, to make conn log in again if its token
+// has expired. A watch reports that in a reply, which conn does not read.
 func openSession(ctx context.Context, conn grpc.ClientConnInterface, applied int64) (*session, error) {
-	// Besides finding etcd, this makes conn log in again if its token has
-	// expired. A watch reports that in a reply, which conn does not read.
-	if _, err := readHead(ctx, conn, callTimeout); err != nil {
-		return nil, err
-	}
 	s := &session{conn: conn, revision: applied}
 	s.ctx, s.end = context.WithCancelCause(ctx)
 	if err := causeOf(s.ctx, s.create()); err != nil {
@@ -67,13 +78,13 @@ func (s *session) create() error {
 	timer := time.AfterFunc(callTimeout, func() { s.end(fmt.Errorf("etcd did not open the watch within %s", callTimeout)) })
 	defer timer.Stop()
 	var err error
-	s.stream, err = s.conn.NewStream(requireLeader(s.ctx), &grpc.StreamDesc{ServerStreams: true, ClientStreams: true}, pb.Watch_Watch_FullMethodName, callOptions...)
+	s.stream, err = s.conn.NewStream(requireLeader(s.ctx), &grpc.StreamDesc{ServerStreams: true, ClientStreams: true}, pb.Watch_Watch_FullMethodName, callOptions(maxReplyBytes)...)
 	if err != nil {
 		return err
 	}
 	// Start at the revision already applied, not one past it: old versions of
 	// etcd lose a delete that is at the compact revision.
-	create := &pb.WatchCreateRequest{Key: zeroKey, RangeEnd: zeroKey, StartRevision: s.revision, Fragment: true}
+	create := &pb.WatchCreateRequest{Key: zeroKey, RangeEnd: zeroKey, StartRevision: s.revision}
 	if err := s.stream.SendMsg(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{CreateRequest: create}}); err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
@@ -84,7 +95,7 @@ func (s *session) create() error {
 	if !r.created {
 		return errors.New("etcd did not confirm the watch")
 	}
-	s.clusterID = r.clusterID
+	s.clusterID, s.head = r.clusterID, r.revision
 	if s.revision != 0 {
 		return nil
 	}
@@ -95,9 +106,9 @@ func (s *session) create() error {
 	return err
 }
 
-// start delivers changes to apply, which may be nil, until the session ends.
-func (s *session) start(apply func([]accounting.Change)) {
-	s.apply = apply
+// start delivers changes to k, which may be nil, until the session ends.
+func (s *session) start(k keeper) {
+	s.keeper = k
 	s.running.Go(func() { s.end(s.read()) })
 	s.running.Go(func() { s.end(s.probe()) })
 }
@@ -114,10 +125,19 @@ func (s *session) position() (revision int64, replies uint64) {
 	return s.revision, s.replies
 }
 
+// catchingUp reports whether etcd may be working on a backlog for this watch.
+func (s *session) catchingUp() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.revision < s.head
+}
+
 func (s *session) receive(r *reply) error {
 	switch err := s.stream.RecvMsg(r); {
 	case errors.Is(err, io.EOF):
 		return errors.New("etcd closed the watch")
+	case tooLarge(err):
+		return outdated(reasonBacklog, "the watch has more to send at once than the proxy takes: %v", err)
 	case err != nil:
 		return err
 	case r.compactRevision != 0:
@@ -130,27 +150,11 @@ func (s *session) receive(r *reply) error {
 
 func (s *session) read() error {
 	r := reply{kind: watchResponse}
-	var partial []accounting.Change // the start of a revision that may go on in the next fragment
 	for {
 		if err := s.receive(&r); err != nil {
 			return err
 		}
-		changes := r.changes
-		var unfinished []accounting.Change
-		if r.fragment {
-			cut := len(changes)
-			for cut > 0 && changes[cut-1].ModRevision == changes[len(changes)-1].ModRevision {
-				cut--
-			}
-			changes, unfinished = changes[:cut], changes[cut:]
-		}
-		continued := len(changes) == 0 && r.fragment &&
-			(len(partial) == 0 || len(unfinished) == 0 || partial[0].ModRevision == unfinished[0].ModRevision)
-		if !continued && len(partial) > 0 {
-			changes, partial = append(partial, changes...), nil
-		}
-		partial = appendCopies(partial, unfinished)
-		if err := s.deliver(changes); err != nil {
+		if err := s.deliver(&r); err != nil {
 			return err
 		}
 	}
@@ -158,10 +162,11 @@ func (s *session) read() error {
 
 // deliver passes whole revisions on. It goes by their events alone: the header
 // of a watch that is catching up runs ahead of them.
-func (s *session) deliver(changes []accounting.Change) error {
+func (s *session) deliver(r *reply) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.replies++
+	s.replies, s.head = s.replies+1, max(s.head, r.revision)
+	changes := r.changes
 	for len(changes) > 0 && changes[0].ModRevision <= s.revision {
 		changes = changes[1:]
 	}
@@ -181,15 +186,18 @@ func (s *session) deliver(changes []accounting.Change) error {
 			}
 			revision = next
 		}
-		if s.apply != nil {
-			s.apply(changes[:n])
+		if s.keeper != nil {
+			s.keeper.apply(changes[:n])
 		}
 		if s.journal != nil {
 			s.journal.add(changes[:n])
 		}
 		s.revision, changes = revision, changes[n:]
 	}
-	return nil
+	if s.keeper == nil {
+		return nil
+	}
+	return s.keeper.checkRest(backlogAfter(r))
 }
 
 // probe returns once the watch's silence proves not to be etcd's.

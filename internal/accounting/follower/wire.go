@@ -2,10 +2,11 @@ package follower
 
 import (
 	"fmt"
-	"math"
+	"slices"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
@@ -20,10 +21,8 @@ const (
 
 // callOptions go on every call. Not waiting for a connection is what lets the
 // enforcer learn at once that etcd is down.
-var callOptions = []grpc.CallOption{
-	grpc.ForceCodecV2(codec{}),
-	grpc.MaxCallRecvMsgSize(math.MaxInt32),
-	grpc.WaitForReady(false),
+func callOptions(maxBytes int) []grpc.CallOption {
+	return []grpc.CallOption{grpc.ForceCodecV2(codec{}), grpc.MaxCallRecvMsgSize(maxBytes), grpc.WaitForReady(false)}
 }
 
 // replyKind names the protobuf message that a reply is read from.
@@ -44,7 +43,7 @@ type reply struct {
 	malformed error
 
 	keys   []byte // backs the keys of changes
-	joined []byte // a message that arrived in several frames
+	joined []byte // a field that arrived in several frames
 }
 
 // summary holds the fields of a reply other than its keys.
@@ -55,9 +54,9 @@ type summary struct {
 	more  bool
 	count int64
 
-	created, canceled, fragment bool
-	compactRevision             int64
-	cancelReason                string
+	created, canceled bool
+	compactRevision   int64
+	cancelReason      string
 }
 
 // codec reads a reply straight from gRPC's receive buffers.
@@ -79,27 +78,50 @@ func (codec) Unmarshal(data mem.BufferSlice, v any) error {
 	if !ok {
 		return fmt.Errorf("cannot decode into %T", v)
 	}
-	if len(data) == 1 {
-		return r.decode(data[0].ReadOnlyData())
-	}
-	joined := r.joined[:0]
-	if size := data.Len(); size > cap(joined) {
-		joined = make([]byte, 0, size+size/4)
-	}
-	for _, frame := range data {
-		joined = append(joined, frame.ReadOnlyData()...)
-	}
-	if cap(joined) <= maxKeptBytes {
-		r.joined = joined
-	}
-	return r.decode(joined)
+	return r.decode(data)
 }
 
-func (r *reply) decode(message []byte) error {
+// decode reads each field as soon as its frames are joined, so that a large
+// reply of the watch is never held twice.
+func (r *reply) decode(frames mem.BufferSlice) error {
 	if cap(r.keys) > maxKeptBytes || cap(r.changes) > maxKeptChanges {
 		r.keys, r.changes = nil, nil
 	}
 	r.summary, r.keys, r.changes, r.malformed = summary{}, r.keys[:0], r.changes[:0], nil
+	if len(frames) == 1 {
+		return r.decodeFields(frames[0].ReadOnlyData())
+	}
+	joined := r.joined[:0]
+	if r.kind == rangeStreamResponse { // which is all one field
+		joined = slices.Grow(joined, frames.Len())
+	}
+	for _, frame := range frames {
+		joined = append(joined, frame.ReadOnlyData()...)
+		if whole := wholeFields(joined); whole > 0 {
+			if err := r.decodeFields(joined[:whole]); err != nil {
+				return err
+			}
+			joined = joined[:copy(joined, joined[whole:])]
+		}
+	}
+	if cap(joined) <= maxKeptBytes {
+		r.joined = joined
+	}
+	return r.decodeFields(joined)
+}
+
+// wholeFields returns the length of the complete fields that b begins with.
+func wholeFields(b []byte) (length int) {
+	for {
+		_, _, n := protowire.ConsumeField(b[length:])
+		if n < 0 {
+			return length
+		}
+		length += n
+	}
+}
+
+func (r *reply) decodeFields(message []byte) error {
 	switch r.kind {
 	case rangeResponse:
 		r.decodeRange(message)
@@ -146,8 +168,6 @@ func (r *reply) decodeWatch(message []byte) {
 			r.compactRevision = int64(f.Varint)
 		case 6:
 			r.cancelReason = string(f.Bytes)
-		case 7:
-			r.fragment = f.Varint != 0
 		case 11:
 			r.changes = append(r.changes, r.decodeEvent(f.Bytes))
 		}
