@@ -38,6 +38,9 @@ var sections = []section{
 	{"neighbour", benchNeighbour},
 	{"scale", benchScale},
 	{"stalls", benchStalls},
+	{"deletes", benchWideDeletes},
+	{"backlog", benchBacklogs},
+	{"uneven", benchUnevenScans},
 	{"reports", benchReports},
 	{"configs", benchConfigs},
 }

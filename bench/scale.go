@@ -109,12 +109,10 @@ func (l *lab) timeStarts(g *ledger) error {
 
 	s := settings{dataDir: l.newPath("checkpoint"), extraRules: g.rules - baseRules}
 	for _, times := range []*sample{&g.first, &g.again} {
-		began := time.Now()
-		p, err := l.openQuotaproxy(g.etcd, s)
+		p, err := l.timeStart(g.etcd, s, times)
 		if err != nil {
 			return err
 		}
-		*times = append(*times, time.Since(began).Seconds())
 		p.proxy.stop(syscall.SIGTERM)
 	}
 	return nil
