@@ -24,6 +24,7 @@ type notices struct {
 	pace  *rate.Limiter // over all groups, since clients can invent them
 
 	saidAllowed, staleSince time.Time
+	brake                   brakeNotices
 }
 
 type notice struct {

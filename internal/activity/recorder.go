@@ -6,6 +6,7 @@ import (
 	"context"
 	"hash/maphash"
 	"iter"
+	"slices"
 	"sync"
 	"time"
 
@@ -25,11 +26,27 @@ const (
 	maxAbsentName = 1024
 )
 
+// Limits names the limits that can refuse a write, as the config file does.
+var Limits = [...]string{"max_bytes", "max_keys", "max_write_rate", "database"}
+
 // Counters is what a group has done since the proxy started.
 type Counters struct {
 	WrittenBytes uint64
-	Warned       uint64 // writes that hard mode would have refused
-	Rejected     uint64
+	Violations
+	ByLimit [len(Limits)]Violations
+	Paced   uint64 // writes that the brake paced, or would have in hard mode
+}
+
+// Violations counts writes that did not fit.
+type Violations struct {
+	Warned   uint64 // hard mode would have refused them
+	Rejected uint64
+}
+
+// Totals counts what belongs to no group.
+type Totals struct {
+	StaleAllowed, StaleRejected uint64 // growth, while the ledger was stale
+	PacedLeases                 uint64 // grants that the brake paced, or would have
 }
 
 // Recorder is safe for concurrent use, and none of its methods waits for the log.
@@ -38,8 +55,7 @@ type Recorder struct {
 	groups map[string]*group
 	hot    hotKeys
 	notices
-
-	staleAllowed, staleRejected uint64
+	totals Totals
 }
 
 type group struct {
@@ -47,7 +63,7 @@ type group struct {
 	hot    hotKeys
 	active time.Time
 
-	saidNear, saidWarned, saidRejected time.Time
+	saidNear, saidWarned, saidRejected, saidPaced time.Time
 }
 
 // NewRecorder returns a Recorder that writes its notices to log, unless that is nil.
@@ -144,6 +160,7 @@ func (r *Recorder) Warned(name, limit string, refusal error) {
 	defer r.mu.Unlock()
 	g := r.group([]byte(name), time.Now())
 	g.Warned++
+	g.ByLimit[slices.Index(Limits[:], limit)].Warned++
 	r.violation(&g.saidWarned, "hard mode would have refused a write", name, limit, g.Warned, refusal)
 }
 
@@ -153,6 +170,7 @@ func (r *Recorder) Rejected(name, limit string, refusal error) {
 	defer r.mu.Unlock()
 	g := r.group([]byte(name), time.Now())
 	g.Rejected++
+	g.ByLimit[slices.Index(Limits[:], limit)].Rejected++
 	r.violation(&g.saidRejected, "refused a write", name, limit, g.Rejected, refusal)
 }
 
@@ -161,17 +179,17 @@ func (r *Recorder) Unchecked(allowed bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !allowed {
-		r.staleRejected++
+		r.totals.StaleRejected++
 		return
 	}
-	if r.staleAllowed++; r.due(&r.saidAllowed) {
+	if r.totals.StaleAllowed++; r.due(&r.saidAllowed) {
 		r.say(zap.WarnLevel, "the ledger is stale: letting writes to hard groups through unchecked")
 	}
 }
 
-// UncheckedTotals returns what Unchecked has recorded.
-func (r *Recorder) UncheckedTotals() (allowed, rejected uint64) {
+// Totals returns the counters that belong to no group.
+func (r *Recorder) Totals() Totals {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.staleAllowed, r.staleRejected
+	return r.totals
 }

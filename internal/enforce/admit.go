@@ -23,18 +23,43 @@ func (e *Enforcer) Admit(ctx context.Context, w *Write, authorize func(context.C
 		return t, nil
 	}
 	t.Authorized = authorize == nil
+	err = e.await(ctx, inner, authorize)
+	for _, group := range t.Paced {
+		e.activity.Paced(group)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if t.Unchecked {
+		e.activity.Unchecked(t.Then == nil && t.Else == nil)
+	}
+	return t, nil
+}
 
+// AdmitLease returns once a lease may be granted on the numbered connection,
+// which is at once unless etcd is tight. The error is ctx's.
+func (e *Enforcer) AdmitLease(ctx context.Context, connection uint64) error {
+	t := judge.NewLeaseTicket(connection)
+	err := e.await(ctx, t, nil)
+	if t.Paced != nil {
+		e.activity.PacedLease()
+	}
+	return err
+}
+
+// await meets t's needs until it has its verdict.
+func (e *Enforcer) await(ctx context.Context, t *judge.Ticket, authorize func(context.Context) error) error {
 	var need judge.Need
 	var event <-chan struct{}
 	e.with(func(j *judge.Judge) {
-		j.Submit(inner)
-		need, event = e.decide(inner)
+		j.Submit(t)
+		need, event = e.decide(t)
 	})
 	defer func() {
 		if need != judge.Nothing { // on a panic too
 			e.with(func(j *judge.Judge) {
-				delete(e.sleepers, inner)
-				j.Release(inner)
+				delete(e.sleepers, t)
+				j.Release(t)
 			})
 		}
 	}()
@@ -42,25 +67,22 @@ func (e *Enforcer) Admit(ctx context.Context, w *Write, authorize func(context.C
 		switch need {
 		case judge.Authorization:
 			if err := authorize(ctx); err != nil {
-				return nil, err
+				return err
 			}
 			t.Authorized = true
 		case judge.Survey:
 			t.Survey()
 		case judge.Sizes:
-			e.lookUp(ctx, inner)
+			e.lookUp(ctx, t)
 		default:
 			sleep(ctx, event, t.Until)
 		}
 		if err := ctx.Err(); err != nil {
-			return nil, err
+			return err
 		}
-		e.with(func(*judge.Judge) { need, event = e.decide(inner) })
+		e.with(func(*judge.Judge) { need, event = e.decide(t) })
 	}
-	if t.Unchecked {
-		e.activity.Unchecked(t.Then == nil && t.Else == nil)
-	}
-	return t, nil
+	return nil
 }
 
 // decide returns what t needs, and the event to wait for if it must wait.

@@ -29,12 +29,16 @@ type Options struct {
 	Replicas        int         // proxies in front of the same etcd; 0 means 1
 	RejectWhenStale bool        // false lets growth through
 	Log             *zap.Logger // nil logs nothing
+	// Sample asks etcd's members about their files. Without it there is no brake.
+	Sample func(context.Context) accounting.Database
 }
 
 // Enforcer admits writes against a ledger that a follower keeps up to date.
 type Enforcer struct {
 	activity   *activity.Recorder
 	headWanted signal
+	sample     func(context.Context) accounting.Database
+	sampling   chan struct{} // full while a sample is under way
 
 	mu       sync.Mutex
 	whole    sync.Cond // tells of the end of a revision that was applied in parts
@@ -60,6 +64,8 @@ func New(o Options) *Enforcer {
 	e := &Enforcer{
 		activity:   activity.NewRecorder(o.Log),
 		headWanted: make(signal, 1),
+		sample:     o.Sample,
+		sampling:   make(chan struct{}, 1),
 		judge:      judge.New(o.Rules, time.Now()),
 		stale:      true,
 		sleepers:   map[*judge.Ticket]signal{},
@@ -70,12 +76,13 @@ func New(o Options) *Enforcer {
 	return e
 }
 
-// Run keeps track of etcd's revision and tidies up, until ctx ends.
+// Run keeps track of etcd's revision and size, and tidies up, until ctx ends.
 func (e *Enforcer) Run(ctx context.Context, source Source) {
 	e.with(func(*judge.Judge) { e.source = source })
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	wg.Go(func() { e.activity.Run(ctx, e.exists) })
+	wg.Go(func() { e.sampleWhenWanted(ctx) })
 	wg.Go(func() { e.readHeads(ctx, source) })
 
 	ticker := time.NewTicker(tickEvery)

@@ -39,38 +39,53 @@ type Report struct {
 	Revision         int64
 	Groups           []GroupReport // by name
 	Total, Ungrouped accounting.Usage
+	// PseudoGroups is the keys in no group, as the brake weighs them. By name.
+	PseudoGroups []GroupReport
+	Contents     accounting.Contents
+	Brake        Brake
 }
 
 // GroupReport is one group's usage, limits and counters.
 type GroupReport struct {
 	Name string
 	accounting.Usage
-	Limits      keyspace.Limits
-	State       State
-	ReserveUsed int64 // bytes above the floor
+	HistoryBytes int64
+	Heavy        bool // the brake holds back its growth, or would in hard mode
+	Limits       keyspace.Limits
+	State        State
+	ReserveUsed  int64 // bytes above the floor
 	activity.Counters
-	Absent bool // holds no key; listed only for its counters
+	Absent bool // holds no key and no history; listed only for its counters
 }
 
-func newGroupReport(name string, used accounting.Usage, p keyspace.Policy, floor accounting.Floor) GroupReport {
-	g := GroupReport{Name: name, Usage: used, Limits: p.Limits(name)}
-	g.State, g.ReserveUsed = stateOf(used, &g.Limits), judge.ReserveUsed(floor, &g.Limits, used)
+func newGroupReport(name string, h accounting.Holding, p keyspace.Policy, floor accounting.Floor, b Brake) GroupReport {
+	g := GroupReport{Name: name, Usage: h.Usage, HistoryBytes: h.HistoryBytes, Heavy: b.Holds(h.Weight), Limits: p.Limits(name)}
+	g.State, g.ReserveUsed = stateOf(h.Usage, &g.Limits), judge.ReserveUsed(floor, &g.Limits, h.Usage)
 	return g
 }
 
-func byName(a, b GroupReport) int { return cmp.Compare(a.Name, b.Name) }
+// list sorts groups into the report.
+func (r *Report) list(groups []GroupReport) {
+	slices.SortFunc(groups, func(a, b GroupReport) int { return cmp.Compare(a.Name, b.Name) })
+	r.Groups = slices.DeleteFunc(groups, func(g GroupReport) bool {
+		if keyspace.IsPseudoGroup(g.Name) {
+			r.PseudoGroups = append(r.PseudoGroups, g)
+		}
+		return keyspace.IsPseudoGroup(g.Name)
+	})
+}
 
 // Health is the ledger's condition, and what that has done to writes.
 type Health struct {
 	judge.Health
-	Waiting                     int
-	StaleAllowed, StaleRejected uint64
+	Waiting int
+	activity.Totals
 }
 
 // Health returns the present condition.
 func (e *Enforcer) Health() (h Health) {
 	e.with(func(j *judge.Judge) { h.Health, h.Waiting = j.Health(), len(e.sleepers) })
-	h.StaleAllowed, h.StaleRejected = e.activity.UncheckedTotals()
+	h.Totals = e.activity.Totals()
 	return h
 }
 
@@ -81,12 +96,13 @@ func (e *Enforcer) Hottest(group string, n int) []activity.KeyWrites {
 
 // Summarize reports on a ledger that no Enforcer keeps.
 func Summarize(l *accounting.Ledger, p keyspace.Policy) Report {
-	r := Report{Revision: l.Revision()}
+	r := Report{Revision: l.Revision(), Contents: l.Contents()}
 	r.Total, r.Ungrouped = l.Totals()
-	for name, used := range l.Groups() {
-		r.Groups = append(r.Groups, newGroupReport(name, used, p, accounting.Floor{}))
+	var groups []GroupReport
+	for name, h := range l.Holdings() {
+		groups = append(groups, newGroupReport(name, h, p, accounting.Floor{}, Brake{}))
 	}
-	slices.SortFunc(r.Groups, byName)
+	r.list(groups)
 	return r
 }
 
@@ -98,9 +114,9 @@ func (e *Enforcer) Usage() (r Report) {
 	// into memory that is ready: allocating can mean helping the collector.
 	type total struct {
 		name string
-		used accounting.Usage
+		accounting.Holding
 	}
-	totals := make([]total, size+size/8)
+	totals := make([]total, size+size/8+64)
 	clear(totals)
 	totals = totals[:0]
 	var policy keyspace.Policy
@@ -108,26 +124,27 @@ func (e *Enforcer) Usage() (r Report) {
 	e.withWhole(func(j *judge.Judge) {
 		r.Revision, policy, floors = j.Ledger().Revision(), j.Policy(), j.Floors()
 		r.Total, r.Ungrouped = j.Ledger().Totals()
-		for name, used := range j.Ledger().Groups() {
-			totals = append(totals, total{name, used})
+		r.Contents, r.Brake = j.Ledger().Contents(), j.Brake()
+		for name, h := range j.Ledger().Holdings() {
+			totals = append(totals, total{name, h})
 		}
 	})
 
-	r.Groups = make([]GroupReport, len(totals))
+	groups := make([]GroupReport, len(totals))
 	place := make(map[string]int, len(totals))
 	for i, t := range totals {
-		r.Groups[i], place[t.name] = newGroupReport(t.name, t.used, policy, floors[t.name]), i
+		groups[i], place[t.name] = newGroupReport(t.name, t.Holding, policy, floors[t.name], r.Brake), i
 	}
 	for name, counters := range e.activity.Groups() {
 		if i, listed := place[name]; listed {
-			r.Groups[i].Counters = counters
+			groups[i].Counters = counters
 		} else if counters.Warned+counters.Rejected > 0 {
-			g := newGroupReport(name, accounting.Usage{}, policy, accounting.Floor{})
+			g := newGroupReport(name, accounting.Holding{}, policy, accounting.Floor{}, Brake{})
 			g.Counters, g.Absent = counters, true
-			place[name], r.Groups = len(r.Groups), append(r.Groups, g)
+			place[name], groups = len(groups), append(groups, g)
 		}
 	}
-	slices.SortFunc(r.Groups, byName)
+	r.list(groups)
 	return r
 }
 
@@ -154,8 +171,8 @@ func (e *Enforcer) groupsOf(key []byte) (groups []GroupReport) {
 }
 
 func (e *Enforcer) report(name string) GroupReport {
-	used, exists := e.judge.Ledger().Group(name)
-	g := newGroupReport(name, used, e.judge.Policy(), e.judge.Floor(name))
+	h, exists := e.judge.Ledger().Holding(name)
+	g := newGroupReport(name, h, e.judge.Policy(), e.judge.Floor(name), e.judge.Brake())
 	g.Counters, g.Absent = e.activity.Group(name), !exists
 	return g
 }

@@ -39,6 +39,9 @@ func (e *Enforcer) observe(effects []judge.Effect) {
 		if r := effect.Breach; r != nil {
 			e.activity.Warned(effect.Group, r.Setting, r)
 		}
+		if effect.Paced {
+			e.activity.Paced(effect.Group)
+		}
 		if stateOf(effect.Before, effect.Limits) == OK && stateOf(effect.After, effect.Limits) != OK && e.judge.Health().Built {
 			e.activity.NearLimit(effect.Group, effect.Limits, effect.After)
 		}

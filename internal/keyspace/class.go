@@ -63,6 +63,14 @@ func (o Object) Kind() Kind {
 	return Kind{Ordinary, Update}
 }
 
+// KindOf returns the kind of a key that lies under a Kubernetes root, whether or
+// not a Kubernetes rule selects it.
+func (r *Rules) KindOf(key []byte, buf *Matches) Kind { return r.PseudoGroup(key, buf).Object.Kind() }
+
+// SystemLease reports whether a put of size bytes is one by which the control
+// plane keeps itself alive.
+func (k Kind) SystemLease(size int64) bool { return k.create == Vital && size <= 4<<10 }
+
 // Class classifies a put that takes a key from one size to another, where 0 is
 // absent. terminating describes the version before, and value the one after.
 func (k Kind) Class(from, to int64, terminating bool, value Value) Class {

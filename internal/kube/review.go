@@ -127,7 +127,8 @@ func (h *webhook) judge(ctx context.Context, w write) verdict {
 		if w.creating {
 			growth.Keys = 1
 		}
-		if !growth.Positive() {
+		// An update that adds to the object is no shrink, so the brake may refuse it.
+		if !growth.Positive() && w.change <= 0 {
 			break
 		}
 		// A review does not say whether the value will be encrypted. Assume that it

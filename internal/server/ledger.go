@@ -10,6 +10,7 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
 	"github.com/quotaproxy/quotaproxy/internal/accounting/checkpoint"
 	"github.com/quotaproxy/quotaproxy/internal/accounting/follower"
+	"github.com/quotaproxy/quotaproxy/internal/database"
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
@@ -22,7 +23,12 @@ func (s *Server) startLedger() error {
 	if err != nil {
 		return err
 	}
-	s.enforcer = enforce.New(enforce.Options{Rules: fileRules, Replicas: cfg.Replicas, RejectWhenStale: rejects(cfg), Log: s.Log})
+	sampler := database.NewSampler(s.etcd, func() int64 { return s.enforcer.Policy().Database.Quota })
+	s.onStop(sampler.Close)
+	s.enforcer = enforce.New(enforce.Options{
+		Rules: fileRules, Replicas: cfg.Replicas, RejectWhenStale: rejects(cfg), Sample: sampler.Sample, Log: s.Log,
+	})
+	s.enforcer.SetDatabase(cfg.Brake())
 	store, clusterID, err := s.openCheckpoint()
 	if err != nil {
 		return err

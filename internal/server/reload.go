@@ -85,6 +85,7 @@ func (s *Server) reloadFile() error {
 	s.enforcer.SetStalePolicy(rejects(next))
 	s.enforcer.SetReplicas(next.Replicas)
 	s.metrics.replicas.Set(float64(next.Replicas))
+	s.enforcer.SetDatabase(next.Brake())
 	if level, err := zap.ParseAtomicLevel(next.Log.Level); err == nil && s.Level != nil {
 		defer s.Level.SetLevel(level.Level()) // after the change has been logged
 	}

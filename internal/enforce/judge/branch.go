@@ -17,9 +17,10 @@ type branch struct {
 	puts    []*put // all of them, nested ones too
 	deletes spans  // top-level only: a nested delete may not run, so it earns no credit
 
-	// What was fetched for it.
+	// What it has been given while it waits.
 	survey  *survey
 	inquiry *inquiry
+	turns   map[*account]*turn
 
 	// What the last Decide found.
 	demands []demand

@@ -21,7 +21,8 @@ import (
 type heldKey struct {
 	name    string
 	entry   accounting.Entry // always the ledger's
-	members []member         // its groups
+	members []member         // its groups, or else its pseudo-group
+	kind    keyspace.Kind    // whatever rule it is under
 	pins    int              // puts that point here, admitted or not
 
 	admitted *put  // a list
@@ -86,13 +87,23 @@ func (j *Judge) unpin(p *put) {
 
 func (j *Judge) joinGroups(k *heldKey, name []byte) {
 	k.entry, _ = j.ledger.Index().Get(name)
-	k.members = nil
-	for _, m := range j.policy.Rules.Match(name, &j.matches) {
+	k.members, k.kind = nil, j.policy.Rules.KindOf(name, &j.matches)
+	for _, m := range j.groupsOf(name) {
 		a := j.account(m.Group)
 		a.extra = a.extra.Add(k.extra())
 		k.members = append(k.members, member{a, m.Object.Kind(), len(a.keys)})
 		a.keys = append(a.keys, k)
 	}
+}
+
+// groupsOf returns the groups of key, or else its pseudo-group. The result is
+// valid until j.matches is next used.
+func (j *Judge) groupsOf(key []byte) []keyspace.Match {
+	if groups := j.policy.Rules.Match(key, &j.matches); len(groups) > 0 {
+		return groups
+	}
+	j.pseudo[0] = j.policy.Rules.PseudoGroup(key, &j.matches)
+	return j.pseudo[:]
 }
 
 func (k *heldKey) leaveGroups() {

@@ -34,6 +34,9 @@ func (j *Judge) Submit(t *Ticket) {
 // Decide gives t its verdict, or says what is needed first. It keeps no
 // conclusion from one call to the next, so anything may happen between two.
 func (j *Judge) Decide(t *Ticket) Need {
+	if t.lease {
+		return j.decideLease(t)
+	}
 	t.late = !t.deadline.IsZero() && !j.now.Before(t.deadline)
 	t.Unchecked, t.wanted = false, nil
 	// Half a revision may show a Txn's puts without its deletes.
@@ -80,11 +83,14 @@ func (j *Judge) check(b *branch) (need Need, err error) {
 	j.reviewInquiry(b)
 	j.reviewSurvey(b)
 	b.behind, b.queue, b.until, b.byGroup = nil, nil, time.Time{}, nil
-	b.demands = demandsOf(b.direct, b.choices).list
+	b.demands = j.demandsOf(b.direct, b.choices).list
 	for i := range b.demands {
 		d := &b.demands[i]
 		d.branch = b
 		for l, limit := range limits {
+			if !limit.hard(j, d.account) {
+				continue
+			}
 			n, err := limit.check(j, d, d.asks[l], d.account.asked[l])
 			if err != nil {
 				return Nothing, err
@@ -122,10 +128,10 @@ func (j *Judge) Preview(key []byte, size int64, value keyspace.Value) *Refusal {
 	p := &put{name: key, size: size, value: value, guard: noGuard, branch: new(branch)}
 	j.pin(p)
 	defer j.unpin(p)
-	for _, d := range demandsOf([]*put{p}, nil).list {
+	for _, d := range j.demandsOf([]*put{p}, nil).list {
 		for l, limit := range limits {
 			// A budget that refills may have done so by the time of the write.
-			if r := limit.breach(j, &d, j.used(d.account), d.asks[l]); r != nil && !r.passing {
+			if r := limit.breach(j, &d, j.used(d.account), d.asks[l]); r != nil && !r.passing && limit.hard(j, d.account) {
 				return r
 			}
 		}

@@ -14,7 +14,7 @@ type demand struct {
 	untrusted bool           // some put may run on a version that the ledger lacks
 }
 
-func (p *put) demand(m member) demand {
+func (j *Judge) demand(p *put, m member) demand {
 	before, size := p.before(), p.lasting()
 	d := demand{
 		account:   m.account,
@@ -28,7 +28,7 @@ func (p *put) demand(m member) demand {
 		d.class = class
 	}
 	for l, limit := range limits {
-		d.asks[l] = limit.weigh(p, class)
+		d.asks[l] = limit.weigh(j, p, m.account, class)
 	}
 	return d
 }
@@ -75,17 +75,17 @@ type demands struct {
 
 // demandsOf sums puts and choices. The proxy cannot know which side of a nested
 // Txn will run, so it takes the larger.
-func demandsOf(puts []*put, choices []choice) (ds demands) {
+func (j *Judge) demandsOf(puts []*put, choices []choice) (ds demands) {
 	for _, p := range puts {
 		for _, m := range p.key.members {
-			if m.account.hard() && !p.exempt {
-				ds.join(p.demand(m), false)
+			if (m.account.hard() || j.braking()) && !p.exempt {
+				ds.join(j.demand(p, m), false)
 			}
 		}
 	}
 	for _, c := range choices {
-		worst := demandsOf(c[0].direct, c[0].choices)
-		worst.absorb(demandsOf(c[1].direct, c[1].choices), true)
+		worst := j.demandsOf(c[0].direct, c[0].choices)
+		worst.absorb(j.demandsOf(c[1].direct, c[1].choices), true)
 		ds.absorb(worst, false)
 	}
 	return ds

@@ -7,6 +7,7 @@
 //	a write            Submit, then Decide until nothing more is needed
 //	an outcome         Committed, Ended, Unknown, Release
 //	a revision         Apply, EndRevision, Replace, AskingHead, Head
+//	etcd's size        WantsSample, Sampled
 //	the watch          Following, Interrupted
 //	a policy           SetPolicy, SetReplicas, SetStalePolicy
 //
@@ -14,6 +15,7 @@
 //
 // Each hard mechanism is argued where it is built: the charge in charge.go,
 // refusing in space.go, credit in credit.go, the floor in floor.go, and a ledger
-// that cannot be believed in freshness.go and stale.go. limit.go has the shape
+// that cannot be believed in freshness.go and stale.go, and the brake in brake.go.
+// limit.go has the shape
 // that all limits share.
 package judge

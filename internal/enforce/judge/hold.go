@@ -30,6 +30,7 @@ func (j *Judge) hold(t *Ticket) {
 		for _, d := range t.branches[i].demands {
 			for l, asked := range d.asks {
 				d.account.asked[l] += asked
+				j.asked[l] += asked
 			}
 		}
 	}
@@ -44,6 +45,7 @@ func (j *Judge) dropDemands(t *Ticket) {
 		for _, d := range t.branches[i].demands {
 			for l, asked := range d.asks {
 				d.account.asked[l] -= asked
+				j.asked[l] -= asked
 			}
 			j.wakeFirst(d.account)
 		}

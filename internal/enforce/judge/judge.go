@@ -24,6 +24,7 @@ type Judge struct {
 	midRevision bool       // the ledger holds only part of its next revision
 	touched     []*account // by that revision
 	freshness
+	file file
 
 	// epoch rises with every change of policy or ledger. An account brings its
 	// limits and floor up to date when it is next used, before its usage moves.
@@ -31,8 +32,9 @@ type Judge struct {
 	accounts map[string]*account
 	floors   map[string]accounting.Floor
 
-	arrived  uint64 // numbers the tickets, which is their order in every queue
-	holds    int    // tickets that are admitted and not released
+	arrived  uint64  // numbers the tickets, which is their order in every queue
+	holds    int     // tickets that are admitted and not released
+	asked    amounts // by those, as in an account
 	keys     map[string]*heldKey
 	unnamed  []*put    // admitted puts whose key etcd completes
 	awaiting []*Ticket // committed, by revision
@@ -40,6 +42,7 @@ type Judge struct {
 
 	ready   Ready
 	matches keyspace.Matches
+	pseudo  [1]keyspace.Match
 	effects []Effect
 }
 
@@ -85,6 +88,7 @@ func (j *Judge) Tick() {
 	j.expireReads()
 	j.dropOutdated()
 	j.sweepAccounts()
+	j.sharePace()
 }
 
 // Ledger returns the ledger, to read or to clone.
@@ -99,8 +103,10 @@ func (j *Judge) SetPolicy(p keyspace.Policy, regrouped *accounting.Ledger) {
 	j.policy = p
 	if regrouped != nil {
 		regrouped.Adopt(j.ledger.Index(), j.ledger.Revision())
+		regrouped.Inherit(j.ledger.History())
 		j.ledger = regrouped
 	}
+	j.weighFile()
 	j.newEpoch()
 }
 

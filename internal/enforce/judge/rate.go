@@ -9,10 +9,10 @@ import (
 )
 
 // writeRate limits the bytes that a group writes in each period.
-type writeRate struct{}
+type writeRate struct{ ofRule }
 
 // weigh leaves out shrinks and vital writes, which the rate never refuses.
-func (writeRate) weigh(p *put, class keyspace.Class) int64 {
+func (writeRate) weigh(_ *Judge, p *put, _ *account, class keyspace.Class) int64 {
 	if p.written() < p.before().Size || class >= keyspace.Vital {
 		return 0
 	}
@@ -22,7 +22,7 @@ func (writeRate) weigh(p *put, class keyspace.Class) int64 {
 func (w writeRate) check(j *Judge, d *demand, asked, held int64) (Need, error) {
 	a, rate := d.account, d.account.limits.Rate
 	switch {
-	case rate.Per == 0 || asked == 0 || !a.hard() || j.Stale():
+	case rate.Per == 0 || asked == 0 || j.Stale():
 		return Nothing, nil
 	case a.bucket.level(rate, j.now)-float64(held) >= price(rate, asked):
 		return Nothing, nil
@@ -55,8 +55,8 @@ func (writeRate) breach(j *Judge, d *demand, _ usage, asked int64) *Refusal {
 	}}
 }
 
-func (writeRate) record(j *Judge, a *account, written int64) {
-	a.bucket.spend(a.limits.Rate, written, j.now)
+func (writeRate) record(j *Judge, a *account, s *applying) {
+	a.bucket.spend(a.limits.Rate, s.written, j.now)
 }
 
 // price returns the level that a write needs. One larger than the whole budget

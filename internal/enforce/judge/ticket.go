@@ -20,15 +20,19 @@ type Ticket struct {
 	Then, Else error
 	// Unchecked says that the verdict is when_stale's, not a limit's.
 	Unchecked bool
+	// Paced names the groups in which the brake made the write take its turn.
+	Paced []string
 	// Authorized says that the caller may make this write, as far as etcd cares.
 	Authorized bool
 	// Until is when a ticket that needs its Turn is decided again, unless it is zero.
 	Until time.Time
 
-	seq      uint64
-	branches [2]branch // once admitted, only those that may run
-	phase    phase
-	blocking bool
+	seq        uint64
+	branches   [2]branch // once admitted, only those that may run
+	phase      phase
+	blocking   bool
+	lease      bool // it grants one, on connection
+	connection uint64
 
 	// While it is arriving.
 	read     uint64    // the ledger has caught up for it on reaching this read of the head

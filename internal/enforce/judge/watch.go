@@ -14,13 +14,16 @@ type Effect struct {
 	Limits        *keyspace.Limits
 	Before, After usage
 	Breach        *Refusal // what hard mode would have answered
+	Paced         bool     // hard mode would have paced it
 }
 
 // applying is an account's part in the revision that is being applied.
 type applying struct {
 	open    bool
+	existed bool
 	before  usage
 	written int64
+	cost    int64  // the most that this adds to etcd's file
 	demand  demand // with the class of all puts, and the asks of this judge's
 	ours    bool   // this judge admitted it
 	fresh   bool   // against a fresh ledger
@@ -32,10 +35,11 @@ func (j *Judge) Apply(c accounting.Change) (old accounting.Entry, groups []keysp
 	j.goLive()
 	j.midRevision = true
 	// Accounts come first: one that is out of date takes its floor from the usage before.
-	groups = j.policy.Rules.Match(c.Key, &j.matches)
+	groups = j.groupsOf(c.Key)
 	for _, m := range groups {
 		if a := j.account(m.Group); !a.applying.open {
-			a.applying = applying{open: true, before: j.used(a), demand: demand{account: a, class: keyspace.Mark}}
+			used, exists := j.ledger.Group(a.name)
+			a.applying = applying{open: true, existed: exists, before: used, demand: demand{account: a, class: keyspace.Mark}}
 			j.touched = append(j.touched, a)
 		}
 	}
@@ -57,17 +61,21 @@ func (j *Judge) applyPut(c accounting.Change, old accounting.Entry, author *put,
 	if author != nil {
 		author.seen, value = true, author.value
 	}
+	cost := accounting.Cost(c.Size)
+	if j.built {
+		j.file.unconfirmed.add(j.file.generation, cost)
+	}
 	for _, m := range groups {
 		a, kind := j.account(m.Group), m.Object.Kind()
 		s := &a.applying
-		s.written += c.Size
+		s.written, s.cost = s.written+c.Size, s.cost+cost
 		if c.Size > old.Size {
 			s.demand.class = min(s.demand.class, kind.Class(old.Size, c.Size, old.Terminating, value))
 		}
 		if author != nil && !author.exempt {
 			s.ours, s.fresh = true, author.branch.ticket.fresh
-			if !a.hard() {
-				s.demand.add(new(author.demand(member{account: a, kind: kind})))
+			if !a.hard() || !j.braking() && j.brakeFor(cost).Tight {
+				s.demand.add(new(j.demand(author, member{account: a, kind: kind})))
 			}
 		}
 	}
@@ -114,17 +122,18 @@ func (j *Judge) EndRevision(revision int64) []Effect {
 func (j *Judge) takeEffect(a *account) Effect {
 	s := &a.applying
 	e := Effect{Group: a.name, Limits: &a.limits, Before: s.before, After: j.used(a)}
-	s.open, s.demand.growth = false, e.After.Sub(e.Before)
+	s.demand.growth = e.After.Sub(e.Before)
 	for l, limit := range limits {
 		// Warn mode is judged here, from the watch, because only here is the
 		// answer exact without delaying the write.
-		if s.ours && !a.hard() && e.Breach == nil {
+		if s.ours && !limit.hard(j, a) && e.Breach == nil {
 			e.Breach = limit.breach(j, &s.demand, e.Before, s.demand.asks[l])
 		}
 		if j.built { // what is replayed after a restart was not written just now
-			limit.record(j, a, s.written)
+			limit.record(j, a, s)
 		}
 	}
+	e.Paced, s.open = !j.braking() && j.paces(&s.demand), false
 	if a.limits.HasFloor() {
 		// Marking an object for deletion passes any reserve, through any replica.
 		j.floorAt(a, e.After, !s.fresh && s.demand.class != keyspace.Mark, usage{})
@@ -138,6 +147,7 @@ func (j *Judge) takeEffect(a *account) Effect {
 func (j *Judge) Replace(next *accounting.Ledger, full []string) {
 	j.goLive()
 	j.carryFloors(full, next)
+	next.Inherit(j.ledger.History())
 	j.ledger, j.loaded, j.live = next, true, true
 	j.newEpoch()
 	j.releasePassed()
@@ -146,13 +156,17 @@ func (j *Judge) Replace(next *accounting.Ledger, full []string) {
 
 // State returns what a checkpoint keeps, and false if there is no ledger yet.
 func (j *Judge) State() (accounting.State, bool) {
-	return accounting.State{Index: j.ledger.Index().Clone(), Revision: j.ledger.Revision(), Floors: j.Floors(), Quotas: j.policy.Quotas}, j.loaded
+	return accounting.State{
+		Index: j.ledger.Index().Clone(), Revision: j.ledger.Revision(), History: j.ledger.History(),
+		Floors: j.Floors(), Quotas: j.policy.Quotas,
+	}, j.loaded
 }
 
 // Restore starts from a checkpoint, before the follower runs. With a nil ledger
 // it restores only the floors and quotas.
 func (j *Judge) Restore(s accounting.State, ledger *accounting.Ledger) {
 	if ledger != nil {
+		ledger.Inherit(s.History)
 		j.ledger, j.loaded = ledger, true
 	}
 	maps.Copy(j.floors, s.Floors)

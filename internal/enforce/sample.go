@@ -1,0 +1,57 @@
+package enforce
+
+import (
+	"context"
+
+	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+	"github.com/quotaproxy/quotaproxy/internal/pace"
+)
+
+// Brake is how full etcd is.
+type Brake = judge.Brake
+
+// Brake returns how full etcd was at the last sample.
+func (e *Enforcer) Brake() (b Brake) {
+	e.with(func(j *judge.Judge) { b = j.Brake() })
+	return b
+}
+
+// SetDatabase puts the brake's settings in force.
+func (e *Enforcer) SetDatabase(d keyspace.Database) {
+	e.with(func(j *judge.Judge) {
+		if p := j.Policy(); p.Database != d {
+			p.Database = d
+			j.SetPolicy(p, nil)
+		}
+	})
+}
+
+// Resample samples etcd's members now.
+func (e *Enforcer) Resample(ctx context.Context) {
+	if e.sample == nil {
+		return
+	}
+	// One at a time, or an older sample could be recorded after a newer.
+	select {
+	case e.sampling <- struct{}{}:
+		defer func() { <-e.sampling }()
+	case <-ctx.Done():
+		return
+	}
+	if db := e.sample(ctx); ctx.Err() == nil {
+		e.with(func(j *judge.Judge) {
+			j.Sampled(db)
+			e.activity.Sampled(db, j.Brake().Tight, j.Policy().Brake().Mode)
+		})
+	}
+}
+
+func (e *Enforcer) sampleWhenWanted(ctx context.Context) {
+	for ; ctx.Err() == nil; pace.Sleep(ctx, tickEvery/2) {
+		var wanted bool
+		if e.with(func(j *judge.Judge) { wanted = j.WantsSample() }); wanted {
+			e.Resample(ctx)
+		}
+	}
+}
