@@ -126,6 +126,11 @@ func (s *Server) serveCall(ctx context.Context, c *call) (err error) {
 	if c.method.kind.writes() {
 		return s.serveWrite(ctx, c)
 	}
+	if c.method.kind == leaseGrant {
+		if err := s.enforcer.AdmitLease(ctx, c.caller.number); err != nil {
+			return admissionStatus(err)
+		}
+	}
 	if c.method.kind == authSwitch {
 		defer s.rights.forget()
 	}

@@ -23,6 +23,7 @@ const greetingTimeout = 20 * time.Second
 
 // caller is who is at the far end of a connection.
 type caller struct {
+	number  uint64            // of the connection
 	cert    *x509.Certificate // verified; nil without one
 	address net.Addr          // the client's end
 	reached net.Addr          // the proxy's end
@@ -57,6 +58,8 @@ func (s *Server) accept(raw net.Conn) {
 	raw = socket.Tune(raw)
 	c := &conn{Conn: raw, raw: raw, caller: caller{address: raw.RemoteAddr(), reached: raw.LocalAddr()}, server: s}
 	s.mu.Lock()
+	s.accepted++
+	c.caller.number = s.accepted
 	full := len(s.conns) >= s.limits.MaxConnections
 	if !full {
 		s.conns[c] = struct{}{}

@@ -22,6 +22,7 @@ const (
 	members                // forwarded, and the reply names the proxy
 	authSwitch             // forwarded, and turns auth on or off
 	compaction             // forwarded, counted and logged
+	leaseGrant             // forwarded, at the brake's pace
 
 	// The writes.
 	put
@@ -45,6 +46,7 @@ var specialCalls = map[string]kind{
 	pb.Cluster_MemberUpdate_FullMethodName:        members,
 	pb.Cluster_MemberPromote_FullMethodName:       members,
 	pb.KV_Compact_FullMethodName:                  compaction,
+	pb.Lease_LeaseGrant_FullMethodName:            leaseGrant,
 	pb.Auth_AuthEnable_FullMethodName:             authSwitch,
 	pb.Auth_AuthDisable_FullMethodName:            authSwitch,
 }

@@ -85,8 +85,9 @@ type Server struct {
 	draining context.Context // ends when Shutdown begins
 	drain    context.CancelFunc
 
-	mu    sync.Mutex
-	conns map[*conn]struct{}
+	mu       sync.Mutex
+	conns    map[*conn]struct{}
+	accepted uint64
 }
 
 // New prepares a server. It does not contact etcd.

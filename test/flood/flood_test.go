@@ -1,0 +1,157 @@
+//go:build e2e
+
+package flood
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
+)
+
+var all = flag.Bool("flood.all", false, "run each flood in all eight settings, not in two")
+
+const (
+	// The neighbour writes at this pace, and so many times while the flood is held back.
+	neighbourPause  = 50 * time.Millisecond
+	neighbourRounds = 15
+	maxRounds       = int(3 * etcdtest.Patience / neighbourPause)
+)
+
+func TestNoFloodFillsEtcd(t *testing.T) {
+	for i, f := range floods {
+		for setting := range 8 {
+			// A setting and its opposite, and others for the next flood.
+			if !*all && setting != i%4 && setting != 7-i%4 {
+				continue
+			}
+			writers, compactions, replicas := 1+63*(setting&1), setting&2, 1+setting&4/2
+			t.Run(fmt.Sprintf("%s/%d writers, %d compactions, %d replicas", f.name, writers, compactions, replicas), func(t *testing.T) {
+				r := start(t, f.quota, replicas, "hard")
+				r.do(r.loud[0], etcdtest.Put(f.prefix+"large/key", int(f.quota/256)))
+				stop := r.flood(f, writers)
+				r.outlastFlood()
+				for range compactions {
+					r.compact()
+					r.outlastFlood()
+				}
+				stop()
+				r.Log(r.file())
+
+				r.do(r.loud[0], etcdtest.Put(f.prefix+"large/key", 100))
+				r.do(r.loud[0], clientv3.OpDelete(f.prefix+"large/key"))
+				if f.prefix != "" {
+					r.do(r.loud[0], clientv3.OpDelete(f.prefix, clientv3.WithPrefix()))
+				}
+				r.neighbourWrites()
+				r.checkNoAlarm()
+			})
+		}
+	}
+}
+
+// flood writes until stop is called. Each writer hangs up on a write that waits.
+func (r *rig) flood(f flood, writers int) (stop func()) {
+	ctx, cancel := context.WithCancel(r.Context())
+	var wg sync.WaitGroup
+	var writes atomic.Int64
+	for range writers {
+		wg.Go(func() {
+			for ctx.Err() == nil {
+				n := int(writes.Add(1))
+				call, cancel := context.WithTimeout(ctx, 2*time.Second)
+				err := f.write(call, r.loud[n%len(r.loud)], n)
+				switch hungUp := call.Err() != nil || errors.Is(err, context.DeadlineExceeded); {
+				case err == nil || hungUp:
+				case strings.Contains(err.Error(), "etcd is nearly full"):
+					<-time.After(time.Duration(writers) * time.Millisecond) // leaves etcd some of the machine
+				default:
+					r.Errorf("the flood got: %v", err)
+					<-ctx.Done()
+				}
+				cancel()
+			}
+		})
+	}
+	stop = func() { cancel(); wg.Wait() }
+	r.Cleanup(stop)
+	return stop
+}
+
+// outlastFlood has the neighbour write until the flood has been held back, and on.
+func (r *rig) outlastFlood() {
+	r.Helper()
+	ticker := time.NewTicker(neighbourPause)
+	defer ticker.Stop()
+	before, left := r.heldBack(), neighbourRounds
+	for range maxRounds {
+		<-ticker.C
+		if r.neighbourWrites(); r.Failed() {
+			r.Fatal(r.file())
+		}
+		if left < neighbourRounds || r.heldBack() > before {
+			if left--; left == 0 {
+				return
+			}
+		}
+	}
+	r.Fatalf("the flood was never held back; %s", r.file())
+}
+
+// Nothing else writes here, so etcd has no commit in which to count its free pages.
+func TestACompactionLetsGoAndAFreeFileHoldsNobodyBack(t *testing.T) {
+	r := start(t, 64*mib, 1, "hard")
+	rewrite := etcdtest.Put("/t/loud/key", 200_000)
+	for size, _ := r.percent(); size < 92; size, _ = r.percent() {
+		r.do(r.etcd.Client, rewrite)
+		r.do(r.etcd.Client, clientv3.OpDelete("/t/loud/key")) // which makes etcd commit
+	}
+	r.servers[0].Enforcer().Resample(r.patient())
+	_, err := r.loud[0].Do(r.patient(), rewrite)
+	if !etcdtest.IsRefusal(err) || !strings.Contains(err.Error(), "quota exceeded for tenants/loud: etcd is nearly full") {
+		t.Fatalf("got %v, want the brake's refusal", err)
+	}
+
+	r.compact()
+	etcdtest.Eventually(t, "the brake to let go", func() error {
+		_, err := r.loud[0].Do(r.patient(), rewrite)
+		return err
+	})
+	for range 150 { // half of the file
+		r.do(r.loud[0], rewrite)
+	}
+	r.Log(r.file())
+	r.checkNoAlarm()
+}
+
+func TestWarnModeOnlyCounts(t *testing.T) {
+	r := start(t, 64*mib, 1, "warn")
+	for _, inUse := r.percent(); inUse < 78; _, inUse = r.percent() {
+		r.do(r.loud[0], etcdtest.Put("/t/loud/key", 200_000))
+		r.do(r.loud[0], clientv3.OpDelete("/t/loud/key"))
+	}
+	e := r.servers[0].Enforcer()
+	e.Resample(r.patient())
+	r.do(r.loud[0], etcdtest.Put("/t/loud/key", 2000))
+	r.do(r.loud[0], etcdtest.Put("/t/loud/key", 1000))
+	r.do(r.loud[0], etcdtest.Put("/t/new/key", 1000))
+	r.do(r.quiet, etcdtest.Put("/t/quiet/key", 1000))
+	r.check(e.CatchUp(r.patient()))
+	loud, _, _ := e.Group("tenants/loud")
+	newcomer, _, _ := e.Group("tenants/new")
+	quiet, _, _ := e.Group("tenants/quiet")
+	// A new tenant is weighed in the rule that encloses it, which is heavy.
+	enclosing, _, _ := e.Group("all-tenants")
+	if loud.Warned == 0 || loud.Paced != 1 || !loud.Heavy || newcomer.Warned+enclosing.Warned == 0 || quiet.Warned+quiet.Paced != 0 || quiet.Heavy {
+		t.Fatalf("loud: %+v\nnew: %+v\nquiet: %+v", loud, newcomer, quiet)
+	}
+}
