@@ -58,13 +58,64 @@ groups:
           summary: "{{ $labels.group }} has used {{ $value | humanizePercentage }} of its reserve; at two thirds it cannot replace pods."
           runbook: docs/runbook.md#quotaproxyreservelow
 
+  # One loop can fill etcd in seconds, so the first three do not wait.
+  - name: quotaproxy-etcd
+    rules:
+      - alert: QuotaproxyEtcdAlarm
+        expr: max without (instance, pod) (quotaproxy_etcd_alarm) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "etcd has raised its {{ $labels.alarm }} alarm, and refuses every put."
+          runbook: docs/runbook.md#quotaproxyetcdalarm
+
+      # Each compaction ends tightness for a while, and that is not the all-clear.
+      - alert: QuotaproxyEtcdTight
+        expr: max without (instance, pod) (max_over_time(quotaproxy_brake_tight[10m])) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "etcd was tight in the last 10 minutes. In hard mode, the brake holds heavy groups back."
+          runbook: docs/runbook.md#quotaproxyetcdtight
+
       - alert: QuotaproxyEtcdNearQuota
         expr: max without (instance, pod) (quotaproxy_etcd_database_bytes / quotaproxy_etcd_database_quota_bytes) > 0.8
-        for: 5m
         labels: {severity: critical}
         annotations:
           summary: "etcd's database is at {{ $value | humanizePercentage }} of its quota, where all writes stop."
           runbook: docs/runbook.md#quotaproxyetcdnearquota
+
+      # History from before the proxy's scan is among the unexplained bytes.
+      - alert: QuotaproxyEtcdNotCompacted
+        expr: |
+          max without (instance, pod) (
+                sum without (part) (quotaproxy_etcd_database_contents_bytes{part=~"history|unexplained"})
+              / quotaproxy_etcd_database_quota_bytes > 0.05
+            and changes(quotaproxy_etcd_compact_revision[15m]) == 0
+          )
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: "etcd has not been compacted for 2 hours, and history takes {{ $value | humanizePercentage }} of its quota."
+          runbook: docs/runbook.md#quotaproxyetcdnotcompacted
+
+      - alert: QuotaproxyEtcdNeedsDefrag
+        expr: |
+          max without (instance, pod) (
+                quotaproxy_etcd_database_bytes / quotaproxy_etcd_database_quota_bytes > 0.5
+            and quotaproxy_etcd_database_in_use_bytes / quotaproxy_etcd_database_bytes < 0.5
+          )
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "etcd's file takes {{ $value | humanizePercentage }} of its quota, and is mostly free pages."
+          runbook: docs/runbook.md#quotaproxyetcdneedsdefrag
+
+      - alert: QuotaproxyBrakeBlind
+        expr: quotaproxy_brake_blind == 1 and quotaproxy_brake_hard == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot read etcd's size or quota, so its brake does not work."
+          runbook: docs/runbook.md#quotaproxybrakeblind
 
   - name: quotaproxy-rules
     rules:

@@ -111,13 +111,118 @@ tests:
       - {series: 'quotaproxy_etcd_database_quota_bytes{instance="b"}', values: 100x20}
     alert_rule_test:
       - {eval_time: 10m, alertname: QuotaproxyEtcdNearQuota, exp_alerts: []}
-      - eval_time: 17m
+      - eval_time: 11m
         alertname: QuotaproxyEtcdNearQuota
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: "etcd's database is at 85% of its quota, where all writes stop."
               runbook: docs/runbook.md#quotaproxyetcdnearquota
+
+  - name: an alarm fires at once, once for all replicas
+    interval: 1m
+    input_series:
+      - {series: 'quotaproxy_etcd_alarm{instance="a", alarm="NOSPACE"}', values: 0x4 1x5}
+      - {series: 'quotaproxy_etcd_alarm{instance="b", alarm="NOSPACE"}', values: 0x4 1x5}
+      - {series: 'quotaproxy_etcd_alarm{instance="a", alarm="CORRUPT"}', values: 0x10}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: QuotaproxyEtcdAlarm, exp_alerts: []}
+      - eval_time: 5m
+        alertname: QuotaproxyEtcdAlarm
+        exp_alerts:
+          - exp_labels: {severity: critical, alarm: NOSPACE}
+            exp_annotations:
+              summary: "etcd has raised its NOSPACE alarm, and refuses every put."
+              runbook: docs/runbook.md#quotaproxyetcdalarm
+
+  - name: one tight sample fires at once, and outlasts a compaction
+    interval: 1m
+    input_series:
+      - {series: 'quotaproxy_brake_tight{instance="a"}', values: 0x4 1 0x15}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: QuotaproxyEtcdTight, exp_alerts: []}
+      - eval_time: 5m
+        alertname: QuotaproxyEtcdTight
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "etcd was tight in the last 10 minutes. In hard mode, the brake holds heavy groups back."
+              runbook: docs/runbook.md#quotaproxyetcdtight
+      - eval_time: 12m
+        alertname: QuotaproxyEtcdTight
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "etcd was tight in the last 10 minutes. In hard mode, the brake holds heavy groups back."
+              runbook: docs/runbook.md#quotaproxyetcdtight
+      - {eval_time: 17m, alertname: QuotaproxyEtcdTight, exp_alerts: []}
+
+  - name: neither an hourly compaction nor a small history fires
+    interval: 1m
+    input_series:
+      - {series: 'quotaproxy_etcd_compact_revision{job="never"}', values: 0x130}
+      - {series: 'quotaproxy_etcd_database_contents_bytes{job="never", part="history"}', values: 8x130}
+      - {series: 'quotaproxy_etcd_database_contents_bytes{job="never", part="unexplained"}', values: 2x130}
+      - {series: 'quotaproxy_etcd_database_contents_bytes{job="never", part="live"}', values: 40x130}
+      - {series: 'quotaproxy_etcd_database_quota_bytes{job="never"}', values: 100x130}
+      - {series: 'quotaproxy_etcd_compact_revision{job="hourly"}', values: 1x59 2x59 3x10}
+      - {series: 'quotaproxy_etcd_database_contents_bytes{job="hourly", part="history"}', values: 8x130}
+      - {series: 'quotaproxy_etcd_database_contents_bytes{job="hourly", part="unexplained"}', values: 2x130}
+      - {series: 'quotaproxy_etcd_database_contents_bytes{job="hourly", part="live"}', values: 40x130}
+      - {series: 'quotaproxy_etcd_database_quota_bytes{job="hourly"}', values: 100x130}
+      - {series: 'quotaproxy_etcd_compact_revision{job="small"}', values: 0x130}
+      - {series: 'quotaproxy_etcd_database_contents_bytes{job="small", part="history"}', values: 1x130}
+      - {series: 'quotaproxy_etcd_database_contents_bytes{job="small", part="unexplained"}', values: 2x130}
+      - {series: 'quotaproxy_etcd_database_contents_bytes{job="small", part="live"}', values: 40x130}
+      - {series: 'quotaproxy_etcd_database_quota_bytes{job="small"}', values: 100x130}
+    alert_rule_test:
+      - {eval_time: 119m, alertname: QuotaproxyEtcdNotCompacted, exp_alerts: []}
+      - eval_time: 125m
+        alertname: QuotaproxyEtcdNotCompacted
+        exp_alerts:
+          - exp_labels: {severity: warning, job: never}
+            exp_annotations:
+              summary: "etcd has not been compacted for 2 hours, and history takes 10% of its quota."
+              runbook: docs/runbook.md#quotaproxyetcdnotcompacted
+
+  - name: a file that is small, or fills between compactions, needs no defragmenting
+    interval: 1m
+    input_series:
+      - {series: 'quotaproxy_etcd_database_bytes{job="free"}', values: 60x70}
+      - {series: 'quotaproxy_etcd_database_in_use_bytes{job="free"}', values: 20x70}
+      - {series: 'quotaproxy_etcd_database_quota_bytes{job="free"}', values: 100x70}
+      - {series: 'quotaproxy_etcd_database_bytes{job="small"}', values: 40x70}
+      - {series: 'quotaproxy_etcd_database_in_use_bytes{job="small"}', values: 5x70}
+      - {series: 'quotaproxy_etcd_database_quota_bytes{job="small"}', values: 100x70}
+      - {series: 'quotaproxy_etcd_database_bytes{job="busy"}', values: 60x70}
+      - {series: 'quotaproxy_etcd_database_in_use_bytes{job="busy"}', values: 20x30 55 20x38}
+      - {series: 'quotaproxy_etcd_database_quota_bytes{job="busy"}', values: 100x70}
+    alert_rule_test:
+      - {eval_time: 59m, alertname: QuotaproxyEtcdNeedsDefrag, exp_alerts: []}
+      - eval_time: 65m
+        alertname: QuotaproxyEtcdNeedsDefrag
+        exp_alerts:
+          - exp_labels: {severity: warning, job: free}
+            exp_annotations:
+              summary: "etcd's file takes 60% of its quota, and is mostly free pages."
+              runbook: docs/runbook.md#quotaproxyetcdneedsdefrag
+
+  - name: a blind brake matters only in hard mode
+    interval: 1m
+    input_series:
+      - {series: 'quotaproxy_brake_blind{instance="a"}', values: 1x10}
+      - {series: 'quotaproxy_brake_hard{instance="a"}', values: 1x10}
+      - {series: 'quotaproxy_brake_blind{instance="b"}', values: 1x10}
+      - {series: 'quotaproxy_brake_hard{instance="b"}', values: 0x10}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: QuotaproxyBrakeBlind, exp_alerts: []}
+      - eval_time: 6m
+        alertname: QuotaproxyBrakeBlind
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations:
+              summary: "a cannot read etcd's size or quota, so its brake does not work."
+              runbook: docs/runbook.md#quotaproxybrakeblind
 
   - name: a file that is soon mended does not fire
     interval: 1m

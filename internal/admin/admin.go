@@ -7,12 +7,10 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/pprof"
-	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"go.uber.org/zap"
-	"google.golang.org/grpc"
 
 	"github.com/quotaproxy/quotaproxy/internal/activity"
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
@@ -26,8 +24,6 @@ type Options struct {
 	Enforcer *enforce.Enforcer
 	// Registry is served at /metrics, and gains the group and ledger metrics.
 	Registry *prometheus.Registry
-	// Etcd is asked for its database size and quota. Nil leaves them out.
-	Etcd grpc.ClientConnInterface
 	// Draining makes /readyz fail. Nil means never.
 	Draining func() bool
 	// MaxGroupSeries is the most groups that have series of their own. With 0, none has.
@@ -40,7 +36,6 @@ type Options struct {
 type Handler struct {
 	enforcer *enforce.Enforcer
 	draining func() bool
-	database *database
 	growth   activity.Growth
 	walks    *turns // over every key
 	reports  *turns // of every group
@@ -55,12 +50,11 @@ func New(o Options) (*Handler, error) {
 	h := &Handler{
 		enforcer: o.Enforcer,
 		draining: o.Draining,
-		database: &database{conn: o.Etcd, log: o.Log},
 		walks:    newTurns(maxWaitingWalks),
 		reports:  newTurns(maxWaitingReports),
 		mux:      http.NewServeMux(),
 	}
-	if err := o.Registry.Register(&collector{enforcer: o.Enforcer, database: h.database, maxGroups: o.MaxGroupSeries}); err != nil {
+	if err := o.Registry.Register(&collector{enforcer: o.Enforcer, maxGroups: o.MaxGroupSeries}); err != nil {
 		return nil, fmt.Errorf("register the group metrics: %w", err)
 	}
 
@@ -92,13 +86,8 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	h.mux.ServeHTTP(w, r)
 }
 
-// Run samples the groups' usage and etcd's database size until ctx ends.
-func (h *Handler) Run(ctx context.Context) {
-	var wg sync.WaitGroup
-	wg.Go(func() { h.database.run(ctx) })
-	h.observeGrowth(ctx)
-	wg.Wait()
-}
+// Run samples the groups' usage until ctx ends.
+func (h *Handler) Run(ctx context.Context) { h.observeGrowth(ctx) }
 
 // readyz does not fail on a stale ledger: that is when_stale's decision, and
 // taking every replica out of service would make the proxy the outage.

@@ -41,11 +41,7 @@ func (h *Handler) usage(ctx context.Context, query url.Values) (answer packed, _
 	if failed != nil {
 		return nil, failed
 	}
-	if consistent {
-		h.database.refresh(ctx)
-	} else {
-		h.database.freshen(ctx)
-	}
+	h.freshenDatabase(ctx, consistent)
 	failed = h.reports.do(ctx, func() *failure {
 		usage, failed := h.report(query)
 		answer = pack(usage)
@@ -56,9 +52,8 @@ func (h *Handler) usage(ctx context.Context, query url.Values) (answer packed, _
 
 // report takes memory for every group, so it runs in a turn.
 func (h *Handler) report(query url.Values) (api.Usage, *failure) {
-	usage := NewUsage(h.enforcer.Usage(), h.enforcer.Policy())
+	usage := newProxyUsage(h.enforcer.Usage(), h.enforcer.Policy())
 	usage.Stale = h.enforcer.Health().Stale
-	usage.Database = h.database.last.Load()
 	if name := groupIn(query); name != "" && !h.narrow(&usage, name) {
 		return api.Usage{}, noGroup(name)
 	}
@@ -75,13 +70,14 @@ func groupIn(query url.Values) string {
 func (h *Handler) narrow(usage *api.Usage, name string) bool {
 	outside := func(g api.Group) bool { return g.Name != name && !strings.HasPrefix(g.Name, name+"/") }
 	usage.Groups, usage.EmptyGroups = slices.DeleteFunc(usage.Groups, outside), slices.DeleteFunc(usage.EmptyGroups, outside)
+	usage.PseudoGroups = slices.DeleteFunc(usage.PseudoGroups, outside)
 	report, resources, _ := h.enforcer.Group(name)
 	if len(usage.Groups) > 0 && usage.Groups[0].Name == name {
 		for _, r := range resources {
 			usage.Groups[0].Resources = append(usage.Groups[0].Resources, api.Part{Name: keyspace.Escape([]byte(r.Name)), Amount: api.Amount(r.Usage)})
 		}
 	}
-	if len(usage.Groups)+len(usage.EmptyGroups) > 0 {
+	if len(usage.Groups)+len(usage.EmptyGroups)+len(usage.PseudoGroups) > 0 {
 		return true
 	}
 	// A limit that was set ahead of a tenant's first write can be confirmed.
@@ -94,7 +90,7 @@ func (h *Handler) narrow(usage *api.Usage, name string) bool {
 }
 
 func noGroup(name string) *failure {
-	return fail(http.StatusNotFound, "no group %q: a name looks like RULE or RULE/VALUE, and a group of the second kind exists while it holds a key", keyspace.Shorten(name))
+	return fail(http.StatusNotFound, "no group %q: a name looks like RULE or RULE/VALUE, and a group of the second kind exists while it holds a key or history", keyspace.Shorten(name))
 }
 
 func (h *Handler) top(ctx context.Context, query url.Values) (api.Top, *failure) {

@@ -2,98 +2,84 @@ package admin
 
 import (
 	"context"
-	"slices"
-	"strings"
-	"sync/atomic"
 	"time"
 
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.uber.org/zap"
-	"google.golang.org/grpc"
-
+	"github.com/quotaproxy/quotaproxy/internal/accounting"
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
+	"github.com/quotaproxy/quotaproxy/internal/enforce"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
-const (
-	statusInterval = 15 * time.Second
-	statusTimeout  = 5 * time.Second
-	// A reader of usage waits this long for a new size, and asks at most this often.
-	freshness = time.Second
-)
+// freshness is how old etcd's figures may be before a reader of usage waits for
+// new ones, so that they do not trail the live bytes that are shown beside them.
+const freshness = time.Second
 
-// database remembers etcd's last word on its file, so that a scrape never waits for etcd.
-type database struct {
-	conn    grpc.ClientConnInterface
-	log     *zap.Logger
-	last    atomic.Pointer[api.Database] // nil while etcd does not tell
-	failing atomic.Bool
-	asked   atomic.Pointer[time.Time]
-}
+// sampleWait bounds that wait, since samples take turns.
+const sampleWait = 2 * time.Second
 
-func (d *database) run(ctx context.Context) {
-	ticker := time.NewTicker(statusInterval)
-	defer ticker.Stop()
-	for {
-		d.refresh(ctx)
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-			return
-		}
+// freshenDatabase does not make a reader wait for an etcd that is not answering.
+func (h *Handler) freshenDatabase(ctx context.Context, consistent bool) {
+	answering, recent := false, false
+	for _, m := range h.enforcer.Brake().Database.Members {
+		answering, recent = answering || !m.Old, recent || time.Since(m.Asked) < freshness
+	}
+	if consistent || answering && !recent {
+		ctx, cancel := context.WithTimeout(ctx, sampleWait)
+		defer cancel()
+		h.enforcer.Resample(ctx)
 	}
 }
 
-// freshen keeps the size from trailing the live bytes that are shown beside it.
-func (d *database) freshen(ctx context.Context) {
-	if asked := d.asked.Load(); d.failing.Load() || asked != nil && time.Since(*asked) < freshness {
-		return
+// NewDatabase gives the members' figures their public shape, and explains them
+// by what a ledger holds. It is nil until a member has answered.
+func NewDatabase(db accounting.Database, held accounting.Contents) *api.Database {
+	largest, known := db.Largest()
+	if !known {
+		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, freshness)
-	defer cancel()
-	d.refresh(ctx)
+	out := &api.Database{
+		Member: keyspace.Escape([]byte(largest.Name)), File: newFile(largest), Alarms: db.Alarms,
+		Contents: newContents(largest.InUse, held), CompactRevision: db.Compacted,
+	}
+	if !db.CompactedAt.IsZero() {
+		out.CompactedSecondsAgo = new(int64(time.Since(db.CompactedAt).Seconds()))
+	}
+	for _, m := range db.Members {
+		out.Members = append(out.Members, api.Member{Name: keyspace.Escape([]byte(m.Name)), File: newFile(m), Problem: problem(m.Err)})
+	}
+	return out
 }
 
-func (d *database) refresh(ctx context.Context) {
-	if d.conn == nil {
-		return
+func newFile(m accounting.Member) api.File {
+	file := api.File{Bytes: m.Size, Old: m.Old}
+	if !m.Asked.IsZero() {
+		file.InUseBytes = &m.InUse
 	}
-	d.asked.Store(new(time.Now()))
-	call, cancel := context.WithTimeout(ctx, statusTimeout)
-	defer cancel()
-	status, err := ReadDatabase(call, d.conn)
-	if ctx.Err() != nil {
-		return
+	if m.Quota > 0 {
+		file.QuotaBytes = &m.Quota
 	}
-	d.last.Store(status)
-	if wasFailing := d.failing.Swap(err != nil); err != nil && !wasFailing {
-		d.log.Info("etcd's database size is left out of usage and metrics while its Status call fails", zap.Error(err))
+	return file
+}
+
+// newContents trusts etcd's figure over the estimate of the overhead.
+func newContents(inUse int64, held accounting.Contents) *api.Contents {
+	data := held.Bytes + held.HistoryBytes
+	rest := max(inUse-data, 0)
+	overhead := min(held.Weight.Live+held.Weight.History-data, rest)
+	return &api.Contents{LiveBytes: held.Bytes, HistoryBytes: held.HistoryBytes, OverheadBytes: overhead, UnexplainedBytes: rest - overhead}
+}
+
+func newBrake(state enforce.Brake, settings keyspace.Database) *api.Brake {
+	return &api.Brake{
+		Mode: settings.Mode.String(), TightAt: settings.TightAt,
+		Tight: state.Tight, Fragmented: state.Fragmented, RoomBytes: state.Room, Problem: problem(state.Database.Err),
 	}
 }
 
-// ReadDatabase asks the member at conn about its file.
-func ReadDatabase(ctx context.Context, conn grpc.ClientConnInterface) (*api.Database, error) {
-	status, err := pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{}, grpc.WaitForReady(true))
-	if err != nil {
-		return nil, err
+// problem escapes an error, which may quote a URL that etcd advertises.
+func problem(err error) string {
+	if err == nil {
+		return ""
 	}
-	db := &api.Database{Bytes: status.DbSize, Alarms: alarmsIn(status.Errors)}
-	if status.DbSizeInUse > 0 {
-		db.InUseBytes = new(status.DbSizeInUse)
-	}
-	if status.DbSizeQuota > 0 {
-		db.QuotaBytes = new(status.DbSizeQuota)
-	}
-	return db, nil
-}
-
-// alarmsIn picks the alarms out of a Status reply's errors, where each member's
-// reads like "memberID:1 alarm:NOSPACE". The Alarm call would cost a raft proposal.
-func alarmsIn(statusErrors []string) (alarms []string) {
-	for _, text := range statusErrors {
-		if _, name, found := strings.Cut(text, "alarm:"); found {
-			alarms = append(alarms, strings.TrimSpace(name))
-		}
-	}
-	slices.Sort(alarms)
-	return slices.Compact(alarms)
+	return keyspace.Escape([]byte(err.Error()))
 }

@@ -18,9 +18,11 @@ import (
 
 	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/accounting/follower"
+	"github.com/quotaproxy/quotaproxy/internal/database"
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+	"github.com/quotaproxy/quotaproxy/internal/proxy/upstream"
 )
 
 // fixture is a Handler over a ledger that follows a real etcd.
@@ -53,9 +55,15 @@ func prepare(t *testing.T, yaml string, options Options) *fixture {
 	f := &fixture{t: t, etcd: etcdtest.Start(t), registry: prometheus.NewPedanticRegistry()}
 	f.link = etcdtest.NewLink(t, f.etcd.URL)
 	conn := etcdtest.Conn(t, f.link.URL)
-	enforcer := enforce.New(enforce.Options{Rules: compile(t, yaml), Replicas: 1, Log: zap.NewNop()})
-	options.Enforcer, options.Registry, options.Etcd, options.Draining = enforcer, f.registry, conn, f.draining.Load
-	var err error
+	cluster, err := upstream.Dial(upstream.Client{Endpoints: []string{f.link.URL}}, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = cluster.Close() })
+	sampler := database.NewSampler(cluster, func() int64 { return 0 })
+	t.Cleanup(sampler.Close)
+	enforcer := enforce.New(enforce.Options{Rules: compile(t, yaml), Replicas: 1, Sample: sampler.Sample, Log: zap.NewNop()})
+	options.Enforcer, options.Registry, options.Draining = enforcer, f.registry, f.draining.Load
 	if f.Handler, err = New(options); err != nil {
 		t.Fatal(err)
 	}

@@ -37,6 +37,10 @@ var (
 	groupReserveUsed = define(gauge, "group_reserve_used_bytes", "The part of the group's reserve that is in use.", "group")
 	groupWritten     = define(counter, "group_written_bytes_total", "Bytes written to the group's keys, through any path.", "group")
 	violations       = define(counter, "violations_total", "Writes that did not fit a limit, by what was done.", "group", "action")
+	limitViolations  = define(counter, "limit_violations_total", "Writes that did not fit, by the limit in the way. The limit database is the brake.", "group", "limit", "action")
+	pacedWrites      = define(counter, "paced_writes_total", "Writes that the brake has paced, or would have in hard mode.", "group")
+	groupHistory     = define(gauge, "group_history_bytes", "Size of the group's old revisions that etcd has not compacted.", "group")
+	groupHeavy       = define(gauge, "group_heavy", "1 while the brake holds the group back, or would in hard mode.", "group")
 	groupsByState    = define(gauge, "groups", "Groups by state, with series of their own or not.", "state")
 	groupsOmitted    = define(gauge, "groups_omitted", "Groups left out of the per-group series by admin.max_group_series.")
 	ungroupedBytes   = define(gauge, "ungrouped_bytes", "Size of the live keys that are in no group.")
@@ -51,17 +55,13 @@ var (
 	reservations   = define(gauge, "reservations", "Admitted writes that the watch has not yet passed.")
 	waitingWrites  = define(gauge, "waiting_writes", "Writes that are waiting for a verdict.")
 
-	limitsBytes   = define(gauge, "limits_bytes", "Sum of the byte limits, leaving out rules that lie within another.")
-	overcommit    = define(gauge, "overcommit_ratio", "Sum of the byte limits over etcd's database quota.")
-	databaseBytes = define(gauge, "etcd_database_bytes", "Size of the database file of the etcd member in use.")
-	databaseQuota = define(gauge, "etcd_database_quota_bytes", "The database size at which that member stops taking writes.")
+	limitsBytes = define(gauge, "limits_bytes", "Sum of the byte limits, leaving out rules that lie within another.")
 )
 
 // collector reads the enforcer at each scrape, so that writes pay nothing for
 // these metrics and a group that is gone leaves no series.
 type collector struct {
 	enforcer  *enforce.Enforcer
-	database  *database
 	maxGroups int
 	turn      sync.Mutex // a scrape takes memory for every group
 }
@@ -92,40 +92,52 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	s.add(reservations, float64(health.Reservations))
 	s.add(waitingWrites, float64(health.Waiting))
 	s.add(allWarn, oneIf(policy.AllWarn))
+	s.brake(newBrake(c.enforcer.Brake(), policy.Brake()))
+	s.add(pacedGrants, float64(health.PacedLeases))
 	if health.Revision == 0 {
 		return // a gap in a graph is truer than a dip to zero
 	}
 
 	c.turn.Lock()
 	defer c.turn.Unlock()
-	report := c.enforcer.Usage()
-	usage := NewUsage(report, policy)
-	s.totals(usage, c.database.last.Load())
+	usage := newProxyUsage(c.enforcer.Usage(), policy)
+	s.totals(usage)
+	s.database(usage.Database, usage.Limits)
 
 	slices.SortFunc(usage.Groups, api.FullestFirst)
-	kept := usage.Groups[:min(c.maxGroups, len(usage.Groups))]
-	s.add(groupsOmitted, float64(len(usage.Groups)-len(kept)))
-	shown := make(map[string]bool, len(kept))
-	for _, g := range kept {
+	kept := min(c.maxGroups, len(usage.Groups))
+	s.add(groupsOmitted, float64(len(usage.Groups)-kept))
+	for _, g := range usage.Groups[:kept] {
 		s.group(g)
-		shown[g.Name] = true
 	}
-	s.otherViolations(report.Groups, shown, c.maxGroups)
+	// A group can be held back, or fill etcd, without being full: by its write
+	// rate or its history, or because its very first write was too large.
+	others := slices.Concat(usage.Groups[kept:], usage.EmptyGroups, usage.PseudoGroups)
+	for _, g := range most(others, c.maxGroups, func(g *api.Group) int64 { return int64(g.Warned + g.Rejected + g.Paced) }) {
+		s.violations(*g)
+	}
+	for _, g := range most(others, c.maxGroups, func(g *api.Group) int64 { return g.History() + int64(oneIf(g.Heavy)) }) {
+		s.history(*g)
+	}
 }
 
-func (s scrape) totals(usage api.Usage, db *api.Database) {
+// most returns up to n groups whose figure is above zero, the highest first.
+func most(groups []api.Group, n int, figure func(*api.Group) int64) (chosen []*api.Group) {
+	for i := range groups {
+		if figure(&groups[i]) > 0 {
+			chosen = append(chosen, &groups[i])
+		}
+	}
+	slices.SortStableFunc(chosen, func(a, b *api.Group) int { return cmp.Compare(figure(b), figure(a)) })
+	return chosen[:min(n, len(chosen))]
+}
+
+func (s scrape) totals(usage api.Usage) {
 	s.add(ledgerBytes, float64(usage.Total.Bytes))
 	s.add(ledgerKeys, float64(usage.Total.Keys))
 	s.add(ungroupedBytes, float64(usage.Ungrouped.Bytes))
 	s.add(ungroupedKeys, float64(usage.Ungrouped.Keys))
 	s.add(limitsBytes, float64(usage.Limits.Bytes))
-	if db != nil {
-		s.add(databaseBytes, float64(db.Bytes))
-		if db.QuotaBytes != nil {
-			s.add(databaseQuota, float64(*db.QuotaBytes))
-			s.add(overcommit, float64(usage.Limits.Bytes)/float64(*db.QuotaBytes))
-		}
-	}
 	states := map[string]int{string(enforce.OK): 0, string(enforce.Warning): 0, string(enforce.Exceeded): 0}
 	for _, g := range usage.Groups {
 		states[g.State]++
@@ -151,29 +163,27 @@ func (s scrape) group(g api.Group) {
 		s.add(groupReserve, float64(g.ReserveBytes), name)
 		s.add(groupReserveUsed, float64(g.ReserveUsedBytes), name)
 	}
+	s.history(g)
+	s.violations(g)
+}
+
+func (s scrape) history(g api.Group) {
+	name := keyspace.Shorten(g.Name)
+	s.add(groupHistory, float64(g.History()), name)
+	s.add(groupHeavy, oneIf(g.Heavy), name)
+}
+
+func (s scrape) violations(g api.Group) {
+	name := keyspace.Shorten(g.Name)
 	// Zeros too, or increase() would miss a group's first violation.
-	s.violations(name, g.Warned, g.Rejected)
-}
-
-func (s scrape) violations(group string, warned, rejected uint64) {
-	s.add(violations, float64(warned), group, "warned")
-	s.add(violations, float64(rejected), group, "rejected")
-}
-
-// otherViolations covers groups that are refused without being full: by their
-// write rate, or because their very first write was too large.
-func (s scrape) otherViolations(groups []enforce.GroupReport, shown map[string]bool, limit int) {
-	var others []*enforce.GroupReport
-	for i := range groups {
-		if g := &groups[i]; g.Warned+g.Rejected > 0 && !shown[g.Name] {
-			others = append(others, g)
-		}
+	s.add(violations, float64(g.Warned), name, "warned")
+	s.add(violations, float64(g.Rejected), name, "rejected")
+	for limit, counts := range g.ByLimit {
+		s.add(limitViolations, float64(counts.Warned), name, limit, "warned")
+		s.add(limitViolations, float64(counts.Rejected), name, limit, "rejected")
 	}
-	slices.SortStableFunc(others, func(a, b *enforce.GroupReport) int {
-		return cmp.Compare(b.Warned+b.Rejected, a.Warned+a.Rejected)
-	})
-	for _, g := range others[:min(limit, len(others))] {
-		s.violations(keyspace.Shorten(g.Name), g.Warned, g.Rejected)
+	if g.Paced > 0 {
+		s.add(pacedWrites, float64(g.Paced), name)
 	}
 }
 

@@ -57,6 +57,28 @@ func TestSeriesCapKeepsTheFullest(t *testing.T) {
 	}
 }
 
+func TestHistoryHasSeriesBesideTheFullest(t *testing.T) {
+	f := start(t, `quotas: [{name: t, prefixes: ["/{x}/"], mode: hard, max_bytes: 1000}]`, Options{MaxGroupSeries: 2})
+	f.put(map[string]int{"/a/k": 900, "/b/k": 800, "/c/k": 100, "/gone/k": 500, "loose": 300})
+	if _, err := f.etcd.Client.Delete(t.Context(), "/gone/k"); err != nil {
+		t.Fatal(err)
+	}
+	f.put(map[string]int{"/c/k": 100, "loose": 10})
+	f.refuse("/a/more", 200)
+	body := f.expectSeries(`group_history_bytes{group="t/a"} 0`, `group_history_bytes{group="t/gone"} 507`, `group_history_bytes{group="(ungrouped)"} 300`,
+		`group_heavy{group="t/gone"} 0`, `limit_violations_total{action="rejected",group="t/a",limit="max_bytes"} 1`,
+		`etcd_database_contents_bytes{part="live"} 1810`, `etcd_database_contents_bytes{part="history"} 907`,
+		`etcd_alarm{alarm="NOSPACE"} 0`, `etcd_compact_revision 0`, `etcd_member_answers{member="default"} 1`,
+		`brake_hard 0`, `brake_tight 0`, `brake_blind 0`)
+	if n := strings.Count(body, "quotaproxy_group_history_bytes{"); n != 4 {
+		t.Errorf("%d groups have a series for history, want 4", n)
+	}
+
+	f.link.Cut()
+	f.await("/api/v1/usage", http.StatusOK, `"old":true`)
+	f.expectSeries(`etcd_member_answers{member="default"} 0`, `brake_blind 1`, `etcd_database_contents_bytes{part="history"} 907`)
+}
+
 func BenchmarkScrape10000Groups(b *testing.B) {
 	enforcer := enforce.New(enforce.Options{Rules: compile(b, sampleRules), Replicas: 1, Log: zap.NewNop()})
 	index := accounting.NewIndex()

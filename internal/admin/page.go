@@ -21,6 +21,7 @@ func servePage(mux *http.ServeMux) {
 		{"/page/icon.svg", "icon.svg", "image/svg+xml"},
 		{"/page/usage.js", "usage.js", "text/javascript; charset=utf-8"},
 		{"/page/detail.js", "detail.js", "text/javascript; charset=utf-8"},
+		{"/page/database.js", "database.js", "text/javascript; charset=utf-8"},
 		{"/page/view.js", "view.js", "text/javascript; charset=utf-8"},
 	} {
 		mux.HandleFunc("GET "+file.pattern, func(w http.ResponseWriter, r *http.Request) {

@@ -3,6 +3,7 @@ package admin
 import (
 	"strings"
 
+	"github.com/quotaproxy/quotaproxy/internal/activity"
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
@@ -31,6 +32,18 @@ func NewUsage(report enforce.Report, policy keyspace.Policy) api.Usage {
 	}
 }
 
+// newProxyUsage adds to NewUsage what only a running proxy knows.
+func newProxyUsage(report enforce.Report, policy keyspace.Policy) api.Usage {
+	usage, held := NewUsage(report, policy), report.Contents
+	usage.History = &api.History{Bytes: held.HistoryBytes, UngroupedBytes: held.UngroupedHistoryBytes, Complete: held.HistoryComplete}
+	usage.Database, usage.Brake = NewDatabase(report.Brake.Database, held), newBrake(report.Brake, policy.Brake())
+	for _, g := range report.PseudoGroups {
+		g.Limits.Mode = policy.Brake().Mode // nothing else limits it
+		usage.PseudoGroups = append(usage.PseudoGroups, NewGroup(g))
+	}
+	return usage
+}
+
 // NewGroup gives a group's report its public shape.
 func NewGroup(g enforce.GroupReport) api.Group {
 	short := keyspace.Shorten(g.Name)
@@ -52,5 +65,23 @@ func NewGroup(g enforce.GroupReport) api.Group {
 		WrittenBytes:     g.WrittenBytes,
 		Warned:           g.Warned,
 		Rejected:         g.Rejected,
+		ByLimit:          byLimit(g.Counters),
+		Paced:            g.Paced,
+		Heavy:            g.Heavy,
+		HistoryBytes:     new(g.HistoryBytes),
 	}
+}
+
+// byLimit leaves out the limits that no write has run into.
+func byLimit(counters activity.Counters) (counts map[string]api.Violations) {
+	for i, violations := range counters.ByLimit {
+		if violations == (activity.Violations{}) {
+			continue
+		}
+		if counts == nil {
+			counts = map[string]api.Violations{}
+		}
+		counts[activity.Limits[i]] = api.Violations(violations)
+	}
+	return counts
 }

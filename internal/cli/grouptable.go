@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 
@@ -12,7 +13,6 @@ import (
 
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
-	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
 // groupOrders put first what most needs attention.
@@ -24,10 +24,8 @@ var groupOrders = map[string]func(a, b api.Group) int{
 	"growth":   descending(func(g api.Group) int64 { return g.GrowthBytes }),
 	"written":  descending(func(g api.Group) int64 { return int64(g.WrittenBytes) }),
 	"refusals": descending(func(g api.Group) int64 { return int64(g.Rejected + g.Warned) }),
-	"history":  descending(historyOf),
+	"history":  descending(api.Group.History),
 }
-
-func historyOf(g api.Group) int64 { return *cmp.Or(g.HistoryBytes, new(int64)) }
 
 func descending(figure func(api.Group) int64) func(a, b api.Group) int {
 	return func(a, b api.Group) int { return cmp.Compare(figure(b), figure(a)) }
@@ -79,18 +77,30 @@ func writeGroups(w io.Writer, groups []api.Group, total int) {
 		return
 	}
 	t := newTable("GROUP", "MODE", "STATE", ">SIZE", ">MAX BYTES", "", ">KEYS", ">MAX KEYS", "",
-		">RESERVE USED", ">HISTORY", ">WRITTEN", ">REFUSED", ">WARNED", ">FULL IN")
+		">RESERVE USED", ">HISTORY", ">WRITTEN", ">REFUSED", ">WARNED", "BY", ">PACED", ">FULL IN")
 	for _, g := range groups {
-		t.add(g.Name, g.Mode, g.State,
+		t.add(g.Name, g.Mode, stateOf(g),
 			size(g.Bytes), ifSet(g.MaxBytes, size), bar(api.Fraction(g.Bytes, g.MaxBytes)),
 			number(g.Keys), ifSet(g.MaxKeys, number), bar(api.Fraction(g.Keys, g.MaxKeys)),
 			ifAny(g.ReserveUsedBytes, size), ifSet(g.HistoryBytes, size), ifAny(g.WrittenBytes, size),
-			ifAny(g.Rejected, number), ifAny(g.Warned, number), ifSet(g.SecondsUntilFull, roughly))
+			ifAny(g.Rejected, number), ifAny(g.Warned, number), strings.Join(slices.Sorted(maps.Keys(g.ByLimit)), ","),
+			ifAny(g.Paced, number), ifSet(g.SecondsUntilFull, roughly))
 	}
 	t.write(w)
 	if len(groups) < total {
 		fmt.Fprintf(w, "(%d of %d groups)\n", len(groups), total)
 	}
+}
+
+// stateOf does not call a group ok that the brake holds back.
+func stateOf(g api.Group) string {
+	switch {
+	case !g.Heavy:
+		return g.State
+	case g.State == string(enforce.OK):
+		return "heavy"
+	}
+	return g.State + ",heavy"
 }
 
 func roughly(seconds int64) string {
@@ -104,36 +114,4 @@ func roughly(seconds int64) string {
 		return number(seconds/hour) + "h"
 	}
 	return number(seconds/day) + "d"
-}
-
-// writeTotals sets the live bytes beside the limits and etcd's own figures.
-func writeTotals(w io.Writer, usage api.Usage) {
-	amount := func(a api.Amount) string { return size(a.Bytes) + " in " + plural(a.Keys, "key") }
-	fmt.Fprintf(w, "Live data:      %s, at revision %d\n", amount(usage.Total), usage.Revision)
-	db := usage.Database
-	if len(usage.Limits.Rules) > 0 {
-		fmt.Fprintf(w, "In no group:    %s\n", amount(usage.Ungrouped))
-		fmt.Fprintf(w, "Sum of limits:  %s", size(usage.Limits.Bytes))
-		if db != nil && db.QuotaBytes != nil {
-			fmt.Fprintf(w, ", %.0f%% of etcd's quota", 100*share(usage.Limits.Bytes, *db.QuotaBytes))
-		}
-		if n := usage.Limits.UnlimitedGroups; n > 0 {
-			fmt.Fprintf(w, ", and %s with no byte limit", plural(n, "group"))
-		}
-		fmt.Fprintln(w)
-	}
-	if db != nil {
-		fmt.Fprintf(w, "etcd database:  %s%s%s\n", size(db.Bytes),
-			ifSet(db.QuotaBytes, func(n int64) string { return " of a " + size(n) + " quota" }),
-			ifSet(db.InUseBytes, func(n int64) string { return ", " + size(n) + " in use" }))
-		for _, alarm := range db.Alarms {
-			fmt.Fprintf(w, "etcd has raised its %s alarm, and refuses every put until the cause is gone and \"etcdctl alarm disarm\" is run.\n", keyspace.Escape([]byte(alarm)))
-		}
-	}
-	if usage.Stale {
-		fmt.Fprintln(w, "The ledger is stale: etcd may be ahead of these figures.")
-	}
-	if usage.AllWarn {
-		fmt.Fprintln(w, `Every group is in warn mode until "quotaproxy quota mode configured".`)
-	}
 }

@@ -166,10 +166,13 @@ func (f *reclaimFlags) confirm(cmd *cobra.Command) error {
 
 func (r *reclaimed) carryOut(ctx context.Context, w io.Writer, etcd *database.Reclaimer) error {
 	fmt.Fprintln(w)
+	// With nothing new to compact, this still waits for an earlier compaction to end.
 	if r.CompactTo > 0 {
 		if err := etcd.Compact(ctx, r.CompactTo); err != nil {
 			return err
 		}
+	}
+	if r.CompactTo > etcd.Compacted {
 		fmt.Fprintf(w, "Compacted to revision %d.\n", r.CompactTo)
 	}
 	if err := etcd.Defragment(ctx, func(before, after database.File) {

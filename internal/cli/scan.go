@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"time"
 
 	"github.com/spf13/cobra"
 	"go.yaml.in/yaml/v3"
@@ -15,15 +14,15 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
 	"github.com/quotaproxy/quotaproxy/internal/accounting/follower"
 	"github.com/quotaproxy/quotaproxy/internal/accounting/snapshot"
-	"github.com/quotaproxy/quotaproxy/internal/admin"
-	"github.com/quotaproxy/quotaproxy/internal/admin/api"
+	"github.com/quotaproxy/quotaproxy/internal/database"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 	"github.com/quotaproxy/quotaproxy/internal/survey"
 )
 
 const (
-	maxDepth      = 32
-	statusTimeout = 5 * time.Second
+	maxDepth = 32
+	// A sample waits a second for its first answer, and a struggling etcd may need more.
+	sampleAttempts = 5
 )
 
 type scanFlags struct {
@@ -37,10 +36,11 @@ type scanFlags struct {
 
 // contents is what a scan read.
 type contents struct {
-	live     *accounting.Index
-	history  *accounting.Index // each key's old revisions as one size; nil unless from a snapshot
-	revision int64
-	database *api.Database
+	live      *accounting.Index
+	history   *accounting.Index // each key's old revisions as one size; nil unless from a snapshot
+	revision  int64
+	database  accounting.Database // unless from a snapshot
+	fileBytes int64               // of a snapshot
 }
 
 func init() { register(newScanCommand) }
@@ -85,18 +85,19 @@ func (f *scanFlags) run(cmd *cobra.Command) (err error) {
 	}
 	var compiled *keyspace.Rules
 	var fileEtcd *config.Etcd
+	var quota int64
 	if f.config != "" {
 		var cfg *config.Config
 		if cfg, compiled, err = loadRules(f.config); err != nil {
 			return err
 		}
-		fileEtcd = &cfg.Etcd
+		fileEtcd, quota = &cfg.Etcd, cfg.Brake().Quota
 	}
 	var read contents
 	if f.snapshot != "" {
 		read, err = readSnapshot(cmd, f.snapshot)
 	} else {
-		read, err = f.readEtcd(cmd, fileEtcd)
+		read, err = f.readEtcd(cmd, fileEtcd, quota)
 	}
 	switch {
 	case err != nil:
@@ -115,7 +116,7 @@ func (f *scanFlags) run(cmd *cobra.Command) (err error) {
 	return f.showStructure(report)
 }
 
-func (f *scanFlags) readEtcd(cmd *cobra.Command, fallback *config.Etcd) (read contents, err error) {
+func (f *scanFlags) readEtcd(cmd *cobra.Command, fallback *config.Etcd, quota int64) (read contents, err error) {
 	cluster, err := f.etcd.connect(cmd, fallback)
 	if err != nil {
 		return read, err
@@ -126,10 +127,14 @@ func (f *scanFlags) readEtcd(cmd *cobra.Command, fallback *config.Etcd) (read co
 	if read.live, read.revision, err = follower.Scan(cmd.Context(), cluster.Own(), follower.ScanOptions{Progress: draw}); err != nil {
 		return read, err
 	}
-	ctx, cancel := context.WithTimeout(cmd.Context(), statusTimeout)
-	defer cancel()
-	read.database, _ = admin.ReadDatabase(ctx, cluster.Own()) // a user who may only read keys gets the rest
-	return read, nil
+	sampler := database.NewSampler(cluster, func() int64 { return quota })
+	defer sampler.Close()
+	for range sampleAttempts {
+		if read.database = sampler.Sample(cmd.Context()); read.database.Err == nil {
+			break
+		}
+	}
+	return read, nil // a user who may only read keys gets the rest
 }
 
 func readSnapshot(cmd *cobra.Command, path string) (contents, error) {
@@ -157,7 +162,7 @@ func readSnapshot(cmd *cobra.Command, path string) (contents, error) {
 		}
 	}
 	if info, err := os.Stat(path); err == nil {
-		read.database = &api.Database{Bytes: info.Size()}
+		read.fileBytes = info.Size()
 	}
 	return read, nil
 }
@@ -180,7 +185,7 @@ func showSuggestion(format *output, read contents) error {
 	return show(format, file, func(w io.Writer, file suggestion) {
 		fmt.Fprintf(w, "# Suggested by quotaproxy scan at revision %d. Every group has room to double,\n# and warn mode refuses nothing.\n", read.revision)
 		fmt.Fprintln(w, "# With database.mode hard, the heaviest groups are held back before etcd fills.")
-		if read.database == nil || read.database.QuotaBytes == nil {
+		if m, _ := read.database.Largest(); m.Quota == 0 {
 			fmt.Fprintln(w, "# Before etcd 3.6, also set database.quota to etcd's --quota-backend-bytes.")
 		}
 		encoder := yaml.NewEncoder(w)

@@ -24,9 +24,8 @@ type scanReport struct {
 }
 
 type history struct {
-	Bytes          int64 `json:"bytes"`
-	UngroupedBytes int64 `json:"ungrouped_bytes"`
-	// EmptiedGroups have old revisions and no live key, so a proxy would not list them.
+	api.History
+	// EmptiedGroups have old revisions and no live key.
 	EmptiedGroups []api.Group `json:"emptied_groups"`
 }
 
@@ -34,13 +33,17 @@ func newScanReport(read contents, rules *keyspace.Rules) scanReport {
 	policy := keyspace.Policy{Rules: rules}
 	live := accounting.NewLedger(rules, read.live, read.revision)
 	report := scanReport{Usage: admin.NewUsage(enforce.Summarize(live, policy), policy)}
-	report.Database = read.database
 	if read.history == nil {
+		for i := range report.Groups {
+			report.Groups[i].HistoryBytes = nil // a running etcd does not show it
+		}
+		report.Database = admin.NewDatabase(read.database, live.Contents())
 		return report
 	}
+	report.Database = &api.Database{File: api.File{Bytes: read.fileBytes}}
 	old := accounting.NewLedger(rules, read.history, read.revision)
 	total, ungrouped := old.Totals()
-	report.History = &history{Bytes: total.Bytes, UngroupedBytes: ungrouped.Bytes, EmptiedGroups: []api.Group{}}
+	report.History = &history{api.History{Bytes: total.Bytes, UngroupedBytes: ungrouped.Bytes, Complete: true}, []api.Group{}}
 	for i := range report.Groups {
 		usage, _ := old.Group(report.Groups[i].Name)
 		report.Groups[i].HistoryBytes = &usage.Bytes
@@ -63,10 +66,10 @@ func (r scanReport) allGroups() []api.Group {
 }
 
 func (r scanReport) writeTotals(w io.Writer) {
-	writeTotals(w, r.Usage)
 	if r.History != nil {
-		fmt.Fprintf(w, "History:        %s of old revisions, until etcd compacts them\n", size(r.History.Bytes))
+		r.Usage.History = &r.History.History
 	}
+	writeTotals(w, r.Usage)
 }
 
 func (f *scanFlags) showGroups(report scanReport) error {
@@ -97,7 +100,7 @@ func (f *scanFlags) showStructure(report scanReport) error {
 }
 
 func (f *scanFlags) writeKind(w io.Writer, kind string, all []api.Group, total int64) {
-	weight := func(g api.Group) int64 { return g.Bytes + historyOf(g) }
+	weight := func(g api.Group) int64 { return g.Bytes + g.History() }
 	groups := slices.DeleteFunc(slices.Clone(all), func(g api.Group) bool { return !strings.HasPrefix(g.Name, kind) })
 	list := *f.list
 	list.limit = 0
@@ -111,7 +114,7 @@ func (f *scanFlags) writeKind(w io.Writer, kind string, all []api.Group, total i
 	shown := groups[:min(len(groups), cmp.Or(f.list.limit, defaultStructureRows))]
 	t := newTable(">SIZE", ">HISTORY", ">KEYS", "SHARE", "KUBERNETES "+strings.ToUpper(kind))
 	for _, g := range shown {
-		t.add(size(g.Bytes), ifAny(historyOf(g), size), number(g.Keys), bar(share(weight(g), total)), strings.TrimPrefix(g.Name, kind+"/"))
+		t.add(size(g.Bytes), ifAny(g.History(), size), number(g.Keys), bar(share(weight(g), total)), strings.TrimPrefix(g.Name, kind+"/"))
 	}
 	t.write(w)
 	if len(shown) < len(groups) {

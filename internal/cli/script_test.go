@@ -128,11 +128,11 @@ func (w *world) rewrite(ts *testscript.TestScript, _ bool, args []string) {
 	}
 }
 
-// requota QUOTA: restarts etcd with another quota.
+// requota BYTES: restarts etcd with another quota; a negative one is none.
 func (w *world) requota(ts *testscript.TestScript, _ bool, args []string) {
-	quota, err := config.ParseSize(args[0])
+	quota, err := strconv.ParseInt(args[0], 10, 64)
 	ts.Check(err)
-	w.etcd.Config.QuotaBackendBytes = int64(quota)
+	w.etcd.Config.QuotaBackendBytes = quota
 	w.etcd.Restart()
 }
 

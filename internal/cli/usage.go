@@ -21,12 +21,12 @@ func newUsageCommand() *cobra.Command {
 With a name, show that group and those below it: "tenants" lists every tenant,
 and "namespaces/team-a" also splits the namespace by resource.`,
 		Example: `  quotaproxy usage --state exceeded
-  quotaproxy usage --sort written -n 10
+  quotaproxy usage --sort history -n 10
   quotaproxy usage namespaces/team-a`,
 		Args: arguments(0, 1),
 	}
 	admin, consistent, format := addAdminFlags(cmd), addConsistentFlag(cmd), addOutputFlag(cmd)
-	list := addListFlags(cmd, "growth", "written", "refusals")
+	list := addListFlags(cmd, "history", "growth", "written", "refusals")
 	cmd.ValidArgsFunction = admin.completeGroup
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		client, err := admin.client()
@@ -37,7 +37,15 @@ and "namespaces/team-a" also splits the namespace by resource.`,
 		if err != nil {
 			return err
 		}
-		all := slices.Concat(usage.Groups, usage.EmptyGroups)
+		// A cluster has dozens of pseudo-groups, so a table or a short list has them only when they matter.
+		pseudo := slices.DeleteFunc(slices.Clone(usage.PseudoGroups), func(g api.Group) bool {
+			return len(args) == 0 && !g.Heavy && g.Warned+g.Rejected+g.Paced == 0 && (list.sort != "history" || g.History() == 0)
+		})
+		all := slices.Concat(usage.Groups, usage.EmptyGroups, pseudo)
+		if list.limit > 0 {
+			usage.PseudoGroups = pseudo
+		}
+		usage.PseudoGroups = list.apply(usage.PseudoGroups, format)
 		usage.Groups, usage.EmptyGroups = list.apply(usage.Groups, format), list.apply(usage.EmptyGroups, format)
 		return show(format, usage, func(w io.Writer, usage api.Usage) {
 			writeGroups(w, list.apply(all, format), len(all))

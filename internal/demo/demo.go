@@ -23,6 +23,9 @@ import (
 //go:embed rules.yaml
 var rules string
 
+// etcdQuota is small, so that a runaway writer reaches the brake in a moment.
+const etcdQuota = 32 << 20
+
 // Options configures Run.
 type Options struct {
 	Listen, AdminListen string
@@ -88,6 +91,7 @@ func startEtcd(dir string) (*embed.Etcd, error) {
 	cfg.ListenClientUrls, cfg.AdvertiseClientUrls = anyPort, anyPort
 	cfg.ListenPeerUrls, cfg.AdvertisePeerUrls = anyPort, anyPort
 	cfg.InitialCluster = cfg.InitialClusterFromName(cfg.Name)
+	cfg.QuotaBackendBytes = etcdQuota
 	cfg.EnableGRPCGateway = false
 	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
 	etcd, err := embed.StartEtcd(cfg)

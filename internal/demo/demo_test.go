@@ -54,6 +54,9 @@ func TestTourThenServeUntilInterrupted(t *testing.T) {
 		"del /t/acme/orders done tenants/acme holds 25KiB",
 		"put /t/acme/photos (30KiB) done tenants/acme holds 55KiB",
 		"put /t/initech/reports (130KiB) done tenants/initech holds 130KiB of 100KiB: exceeded",
+		"times put /t/hooli/status (90KiB) refused quotaproxy: quota exceeded for tenants/hooli",
+		"put /t/globex/news (10KiB) done",
+		"put /t/hooli/status (90KiB) done tenants/hooli holds 90KiB of 100KiB",
 		"quotaproxy usage --admin http://" + admin,
 	} {
 		var found bool

@@ -1,3 +1,5 @@
+database:
+  mode: hard
 quotas:
   - name: tenants
     prefixes: ["/t/{tenant}/"]

@@ -43,7 +43,7 @@ func (t *tour) give(ctx context.Context) error {
 	if err := t.enforcer.CatchUp(ctx); err != nil {
 		return err
 	}
-	fmt.Fprintf(t.out, "quotaproxy is running in front of an embedded etcd, with these rules:\n\n  %s\n",
+	fmt.Fprintf(t.out, "quotaproxy is running in front of an embedded etcd of %s, with these rules:\n\n  %s\n", keyspace.FormatSize(etcdQuota),
 		strings.ReplaceAll(strings.TrimSpace(rules), "\n", "\n  "))
 	for _, s := range steps {
 		if s.heading != "" {
@@ -53,17 +53,21 @@ func (t *tour) give(ctx context.Context) error {
 			return fmt.Errorf("%s: %w", s.key, err)
 		}
 	}
-	return nil
+	return t.runAway(ctx)
+}
+
+func (s step) op() (op clientv3.Op, call string) {
+	if s.kib == 0 {
+		return clientv3.OpDelete(s.key), "del " + s.key
+	}
+	return clientv3.OpPut(s.key, strings.Repeat("x", s.kib<<10-len(s.key))), fmt.Sprintf("put %s (%dKiB)", s.key, s.kib)
 }
 
 func (t *tour) take(ctx context.Context, s step) error {
-	op, call := clientv3.OpDelete(s.key), "del "+s.key
-	if s.kib > 0 {
-		op, call = clientv3.OpPut(s.key, strings.Repeat("x", s.kib<<10-len(s.key))), fmt.Sprintf("put %s (%dKiB)", s.key, s.kib)
-	}
+	op, call := s.op()
 	_, err := t.client.Do(ctx, op)
 	if status.Code(err) == codes.ResourceExhausted {
-		fmt.Fprintf(t.out, "  %-32s refused\n    %s\n", call, status.Convert(err).Message())
+		t.showRefusal(call, err)
 		return nil
 	}
 	if err == nil {
@@ -80,6 +84,10 @@ func (t *tour) take(ctx context.Context, s step) error {
 	return nil
 }
 
+func (t *tour) showRefusal(call string, refusal error) {
+	fmt.Fprintf(t.out, "  %-32s refused\n    %s\n", call, status.Convert(refusal).Message())
+}
+
 func (t *tour) suggest(program, proxyURL, adminURL, etcdURL string) {
 	encode := func(s string) string { return base64.StdEncoding.EncodeToString([]byte(s)) }
 	fmt.Fprintf(t.out, `
@@ -89,6 +97,7 @@ The usage page is at %[3]s. Try next, in another terminal:
   %[1]s top tenants/acme --admin %[3]s
   %[1]s quota set tenants/acme --max-bytes 1MiB --for 5m --endpoints %[4]s
   %[1]s scan --endpoints %[4]s
+  %[1]s reclaim --endpoints %[4]s
   etcdctl --endpoints %[2]s put /t/acme/greeting hello
   curl %[2]s/v3/kv/put -d '{"key": "%[5]s", "value": "%[6]s"}'
 

@@ -54,7 +54,7 @@ func (s *Server) startAdmin() error {
 		return fmt.Errorf("admin.tls: %w", err)
 	}
 	handler, err := admin.New(admin.Options{
-		Enforcer: s.enforcer, Registry: s.registry, Etcd: s.etcd.Own(), Draining: s.draining.Load,
+		Enforcer: s.enforcer, Registry: s.registry, Draining: s.draining.Load,
 		MaxGroupSeries: cfg.MaxGroupSeries, Pprof: cfg.Pprof, Log: s.Log,
 	})
 	if err != nil {

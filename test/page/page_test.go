@@ -15,6 +15,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/server/v3/embed"
 
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
 	"github.com/quotaproxy/quotaproxy/test/harness"
@@ -99,7 +100,8 @@ func TestPage(t *testing.T) {
 	b.expect(names, "tenants/full", "tenants/near", "tenants/"+tag, "tenants/small", "namespaces/team-a")
 	b.expect("#groups td:nth-child(3)", "100%", "90%", "55%", "10%", "no limit")
 	b.expect(cell(2, 4), "9 KiB / 10 KiB")
-	b.expect(cell(1, 9), "1 refused")
+	b.expect(cell(1, 10), "1 refusedby max_bytes")
+	b.expect(cell(3, 6), "1 KiB")
 	b.expectMatch("#summary", `100 B in 1 key outside any group.*of 2 GiB.*Sum of limits40 KiB`)
 	drawn := eval[[]int](b, `[...document.querySelectorAll("#groups .bar")].map(b => Math.round(100 * b.firstChild.getBoundingClientRect().width / b.getBoundingClientRect().width))`)
 	if !slices.Equal(drawn, []int{100, 90, 55, 10}) {
@@ -134,8 +136,8 @@ func TestPage(t *testing.T) {
 	// Growth and a forecast appear with no reload, and the search holds.
 	b.expectMatch("#growth", `\d`)
 	write(t, client, sized("/t/small/b", 2048))
-	b.expect(cell(1, 6), "+2 KiB")
-	b.expectMatch(cell(1, 7), `^\d+ (s|min)$`)
+	b.expect(cell(1, 7), "+2 KiB")
+	b.expectMatch(cell(1, 8), `^\d+ (s|min)$`)
 	b.expect(names, "tenants/small")
 
 	// A tenant whose first write is refused holds no key, and is still found.
@@ -143,7 +145,7 @@ func TestPage(t *testing.T) {
 		t.Fatal("a write larger than the limit passed")
 	}
 	b.expect(names, "tenants/small", "tenants/smallest")
-	b.expect(cell(2, 9), "1 refused")
+	b.expect(cell(2, 10), "1 refusedby max_bytes")
 	b.open(proxy.AdminURL + "/#group=tenants/smallest")
 	b.expectMatch("#detail-body", "1 refused.*No keys")
 	b.click("#close")
@@ -171,6 +173,33 @@ func TestPage(t *testing.T) {
 	proxy.Kill()
 	b.expectMatch("#notice", "Cannot read usage.*figures below are old")
 	b.expect(names, "tenants/small", "tenants/smallest")
+}
+
+func TestATightEtcd(t *testing.T) {
+	etcd := etcdtest.Start(t, func(cfg *embed.Config) { cfg.QuotaBackendBytes = 8 << 20 })
+	proxy := harness.StartProxy(t, `{database: {mode: hard}, quotas: [{name: tenants, prefixes: ["/t/{tenant}/"], mode: hard, max_bytes: 1MiB}]}`, etcd.URL)
+	proxy.WaitReady()
+	client := etcdtest.Client(t, proxy.URL)
+	write(t, client, sized("/t/quiet/a", 400<<10), sized("/t/gone/a", 1024))
+	write(t, client, clientv3.OpDelete("/t/gone/a"))
+	var err error
+	for i := 0; err == nil && i < 200; i++ {
+		_, err = client.Do(t.Context(), sized("/t/noisy/state", 100<<10))
+	}
+	if !etcdtest.IsRefusal(err) {
+		t.Fatalf("the loop ended with %v", err)
+	}
+	b := startBrowser(t)
+	b.open(proxy.AdminURL)
+	b.expectMatch("#notice", "^etcd is tight, with .* of room: heavy groups are held back")
+	b.expect(names, "tenants/noisy", "tenants/quiet", "tenants/gone")
+	b.expect(cell(1, 2), "hardheavy")
+	b.expect(cell(1, 10), "1 refusedby database")
+	b.click("th[data-sort=history]")
+	b.expect(names, "tenants/noisy", "tenants/gone", "tenants/quiet")
+	b.click(cell(1, 1) + " a")
+	b.expectMatch("#detail-body", `History[\d.]+ MiBHeavy.*1 by database`)
+	b.expectClean(proxy.AdminURL)
 }
 
 func TestTenThousandGroups(t *testing.T) {

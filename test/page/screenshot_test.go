@@ -36,7 +36,7 @@ quotas:
 `, etcd.URL)
 	proxy.WaitReady()
 	b := startBrowser(t)
-	b.resize(1200, 620)
+	b.resize(1280, 680)
 	b.open(proxy.AdminURL)
 	b.expectMatch("#growth", `\d`)
 
@@ -49,9 +49,9 @@ quotas:
 	for i := range 3 {
 		write(t, client, sized(fmt.Sprintf("/registry/configmaps/monitoring/dashboard-%d", i), 30*kib))
 	}
-	b.expect(cell(1, 9), "3 warned")
-	b.expectMatch(cell(2, 9), `^\d+ refused$`)
-	b.expectMatch("#groups td:nth-child(7)", `\d+ min`)
+	b.expect(cell(1, 10), "3 warnedby max_bytes")
+	b.expectMatch(cell(2, 10), `^\d+ refusedby max_bytes$`)
+	b.expectMatch("#groups td:nth-child(8)", `\d+ min`)
 
 	save := func(name string) {
 		for _, scheme := range []string{"light", "dark"} {

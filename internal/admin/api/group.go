@@ -48,7 +48,17 @@ func Fraction(used int64, limit *int64) float64 {
 	return 1
 }
 
-// FullestFirst orders groups by fullness, then size, then name.
+// History returns HistoryBytes, or 0 if that is not known.
+func (g Group) History() int64 { return *cmp.Or(g.HistoryBytes, new(int64)) }
+
+// FullestFirst orders groups by fullness, then size, then name. Heavy groups
+// lead, since they are held back however empty they are.
 func FullestFirst(a, b Group) int {
+	switch {
+	case a.Heavy && !b.Heavy:
+		return -1
+	case b.Heavy && !a.Heavy:
+		return 1
+	}
 	return cmp.Or(cmp.Compare(b.Fullness(), a.Fullness()), cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Name, b.Name))
 }

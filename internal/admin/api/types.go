@@ -16,12 +16,17 @@ type Usage struct {
 	Limits    LimitSum `json:"limits"`
 	// Database is nil when etcd does not tell.
 	Database *Database `json:"database"`
+	// History and Brake are nil unless a proxy answers.
+	History *History `json:"history,omitempty"`
+	Brake   *Brake   `json:"brake,omitempty"`
 	// GrowthSeconds is the period that each group's GrowthBytes covers.
 	GrowthSeconds int64   `json:"growth_seconds,omitempty"`
 	Groups        []Group `json:"groups"`
-	// EmptyGroups hold no key, so a scan would not find them, but writes to
-	// them did not fit, or they have a stored override and were asked for by name.
+	// EmptyGroups hold no key, so a scan would not find them, but they have history,
+	// or writes to them did not fit, or they have a stored override and were asked for by name.
 	EmptyGroups []Group `json:"empty_groups,omitempty"`
+	// PseudoGroups are how the brake weighs the keys that are in no group.
+	PseudoGroups []Group `json:"pseudo_groups,omitempty"`
 }
 
 // Amount is the size and number of some live keys.
@@ -51,15 +56,6 @@ type RuleSum struct {
 	Within          string `json:"within,omitempty"` // the rule that is counted instead
 }
 
-// Database describes one member's file, which holds old revisions too.
-type Database struct {
-	Bytes      int64  `json:"bytes"`
-	InUseBytes *int64 `json:"in_use_bytes"`
-	QuotaBytes *int64 `json:"quota_bytes"` // etcd reports it from 3.6
-	// Alarms are those raised on any member, such as NOSPACE. Each stops puts.
-	Alarms []string `json:"alarms,omitempty"`
-}
-
 // Group is one group's usage and limits. A nil limit is no limit.
 type Group struct {
 	Name string `json:"name"`
@@ -80,13 +76,24 @@ type Group struct {
 	WrittenBytes uint64 `json:"written_bytes"`
 	Warned       uint64 `json:"warned"`
 	Rejected     uint64 `json:"rejected"`
+	// ByLimit splits those two by the setting that the write did not fit.
+	ByLimit map[string]Violations `json:"by_limit,omitempty"`
+	Paced   uint64                `json:"paced,omitempty"`
+	// Heavy says that the brake holds the group back now, or would in hard mode.
+	Heavy bool `json:"heavy,omitempty"`
 
 	GrowthBytes      int64  `json:"growth_bytes,omitempty"`
 	SecondsUntilFull *int64 `json:"seconds_until_full,omitempty"`
-	// HistoryBytes is the size of old revisions, which only a snapshot shows.
+	// HistoryBytes is the size of old revisions, which a scan of a running etcd does not show.
 	HistoryBytes *int64 `json:"history_bytes,omitempty"`
 	// Resources splits a Kubernetes group that was asked for by name, largest first.
 	Resources []Part `json:"resources,omitempty"`
+}
+
+// Violations counts the writes that did not fit one limit.
+type Violations struct {
+	Warned   uint64 `json:"warned"`
+	Rejected uint64 `json:"rejected"`
 }
 
 // Rate is a budget of written bytes.

@@ -20,9 +20,12 @@ function tiles(group) {
   return el("div", "tiles",
     limitTile("Size", group.bytes, group.max_bytes, size, bytesNearer && group.state, reserve),
     limitTile("Keys", group.keys, group.max_keys, count, !bytesNearer && group.state),
+    tile("History", size(group.history_bytes), "", group.heavy && "Heavy: it weighs more than etcd has room for",
+      group.paced && `${count(group.paced)} writes paced`),
     tile("Written since start", size(group.written_bytes), "",
       rate && `Budget: ${size(rate.bytes)} per ${duration(rate.per_seconds)}`,
-      `${count(group.rejected)} refused, ${count(group.warned)} warned`));
+      `${count(group.rejected)} refused, ${count(group.warned)} warned`,
+      ...Object.entries(group.by_limit ?? {}).map(([limit, n]) => `${count(n.rejected + n.warned)} by ${limit}`)));
 }
 
 // A key may be a megabyte long.
@@ -52,11 +55,12 @@ async function load(name, signal) {
   try {
     if (name) {
       const usage = await get("usage", {group: name}, signal);
-      const group = usage.groups.concat(usage.empty_groups ?? []).find((g) => g.name === name);
+      const group = usage.groups.concat(usage.empty_groups ?? [], usage.pseudo_groups ?? []).find((g) => g.name === name);
       if (!group) throw new Error("This group holds no keys.");
       const resources = group.resources ?? [];
       const mode = group.mode === "hard" ? "Hard mode: writes that do not fit are refused." : "Warn mode: writes that do not fit are counted, and pass.";
-      pending.before(el("p", "quiet", `${mode} Limits come from the ${group.limit_source}.`), tiles(group));
+      const about = group.limit_source ? `${mode} Limits come from the ${group.limit_source}.` : "These keys are in no group. Only the brake limits them.";
+      pending.before(el("p", "quiet", about), tiles(group));
       if (resources.length > 0) {
         pending.before(section("resources", plural(resources.length, "resource"), ["Resource", "Keys", "Size"],
           resources.map((r) => [r.name, r.bytes, count(r.keys), size(r.bytes)])));

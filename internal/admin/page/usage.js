@@ -1,6 +1,7 @@
 // The totals and the list of groups. All groups are searched and sorted, but
 // only one page of them is in the document, which is what keeps 10,000 quick.
 
+import {databaseNotices, databaseTile, historyTile} from "./database.js";
 import {detailLink} from "./detail.js";
 import {bar, byId, count, duration, el, fraction, get, percent, plural, quiet, size, tile} from "./view.js";
 
@@ -12,9 +13,10 @@ const timeoutMillis = 20000;
 const sortKeys = {
   name: (g) => g.name,
   mode: (g) => g.mode,
-  fullness: (g) => -g.fullness,
+  fullness: (g) => g.heavy ? -Infinity : -g.fullness,
   bytes: (g) => -g.bytes,
   keys: (g) => -g.keys,
+  history: (g) => -g.history_bytes,
   growth: (g) => -(g.growth_bytes ?? 0),
   forecast: (g) => g.fullness >= 1 ? 0 : g.seconds_until_full ?? Infinity,
   written: (g) => -g.written_bytes,
@@ -52,12 +54,15 @@ function row(g) {
   const refusals = [];
   if (g.rejected) refusals.push(el("div", "exceeded ink", `${count(g.rejected)} refused`));
   if (g.warned) refusals.push(el("div", "warning ink", `${count(g.warned)} warned`));
+  if (g.by_limit) refusals.push(el("div", "quiet limits", `by ${Object.keys(g.by_limit).join(", ")}`));
+  if (g.paced) refusals.push(el("div", "warning ink", `${count(g.paced)} paced`));
   return el("tr", g.state,
     el("td", "name", link),
-    el("td", "", el("span", `mode ${g.mode}`, g.mode)),
+    el("td", "", el("span", `mode ${g.mode}`, g.mode), g.heavy ? el("span", "mode heavy", "heavy") : ""),
     el("td", "", g.fullness < 0 ? quiet("no limit") : el("span", "gauge ink", bar(g.fullness), percent(g.fullness))),
     ofLimit(g.bytes, g.max_bytes, size),
     ofLimit(g.keys, g.max_keys, count),
+    el("td", "number", g.history_bytes ? size(g.history_bytes) : none()),
     el("td", "number", growth),
     el("td", "number", forecast),
     el("td", "number", g.written_bytes ? size(g.written_bytes) : none()),
@@ -90,16 +95,6 @@ function showGroups() {
   byId("previous").hidden = byId("next").hidden = listed.length <= pageSize;
 }
 
-function databaseTile(db) {
-  if (!db) return tile("etcd database", "–", "", "etcd does not report its size");
-  const inUse = db.in_use_bytes && `${size(db.in_use_bytes)} in use, with history`;
-  if (!db.quota_bytes) return tile("etcd database", size(db.bytes), "", inUse);
-  const part = db.bytes / db.quota_bytes;
-  const element = tile("etcd database", size(db.bytes), `of ${size(db.quota_bytes)}`, bar(part), inUse);
-  if (part >= 0.8) element.classList.add(part >= 1 ? "exceeded" : "warning");
-  return element;
-}
-
 function limitsTile({bytes, unlimited_groups: unlimited}, quota) {
   const share = quota && el("p", bytes > quota ? "ink" : "quiet",
     `${percent(bytes / quota)} of etcd's quota${bytes > quota ? ": overcommitted" : ""}`);
@@ -114,7 +109,8 @@ function showTotals(usage) {
   byId("summary").replaceChildren(
     tile("Live data", size(usage.total.bytes), `in ${plural(usage.total.keys, "key")}`,
       `${size(usage.ungrouped.bytes)} in ${plural(usage.ungrouped.keys, "key")} outside any group`),
-    databaseTile(usage.database),
+    historyTile(usage),
+    databaseTile(usage),
     limitsTile(usage.limits, usage.database?.quota_bytes),
     tile("Refusals", count(sum("rejected")), "since start", `${count(sum("warned"))} more passed in warn mode`));
   byId("growth").textContent = usage.growth_seconds ? `Growth, ${duration(usage.growth_seconds)}` : "Growth";
@@ -130,7 +126,9 @@ function notify(...texts) {
 async function refresh() {
   try {
     const usage = await get("usage", {}, AbortSignal.timeout(timeoutMillis));
-    groups = usage.groups.concat(usage.empty_groups ?? []);
+    // A cluster has dozens of pseudo-groups, so they are listed only when they matter.
+    const matters = (g) => g.heavy || g.by_limit || g.paced || g.history_bytes > usage.history.bytes / 10;
+    groups = usage.groups.concat(usage.empty_groups ?? [], (usage.pseudo_groups ?? []).filter(matters));
     for (const g of groups) {
       g.fullness = Math.max(fraction(g.bytes, g.max_bytes), fraction(g.keys, g.max_keys));
       g.folded = g.name.toLowerCase();
@@ -138,9 +136,7 @@ async function refresh() {
     sortGroups();
     showTotals(usage);
     showGroups();
-    const alarms = (usage.database?.alarms ?? []).map((alarm) =>
-      `etcd has raised its ${alarm} alarm, and refuses every put until the cause is gone and etcdctl alarm disarm is run.`);
-    notify(...alarms,
+    notify(...databaseNotices(usage),
       usage.stale && "The ledger is stale: etcd may be ahead of these figures.",
       usage.all_warn && "Every group is in warn mode until someone runs quotaproxy quota mode configured.");
   } catch (error) {
