@@ -14,8 +14,15 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
-// minFreeBytes is several times what badger may write after one check for room.
-const minFreeBytes = 32 << 20
+const (
+	// minFreeBytes is several times what badger may write after one check for room.
+	minFreeBytes = 32 << 20
+	// closeFreeBytes is what closing a generation needs. It is lower, so that one
+	// which has itself used up the room can still be closed and deleted.
+	closeFreeBytes = 8 << 20
+)
+
+var errFull = errors.New("the disk is full")
 
 const (
 	generationFormat = "quotaproxy-checkpoint-%08d"
@@ -91,18 +98,23 @@ func (d *directory) generations() ([]int, error) {
 	return numbers, err
 }
 
-// checkRoom fails unless badger can safely write in path.
-func (d *directory) checkRoom(path string) error {
-	free, err := d.freeBytes(path)
-	if err != nil {
-		return err
+// checkFree fails with errFull unless the disk has need bytes free.
+func (d *directory) checkFree(need int64) error {
+	free, err := d.freeBytes(d.path)
+	if err == nil && free < need {
+		return fmt.Errorf("%w: %s has %s free, and a checkpoint needs %s", errFull, d.path, keyspace.FormatSize(free), keyspace.FormatSize(need))
 	}
-	if free < minFreeBytes {
-		return fmt.Errorf("the disk is full: %s has %s free, and a checkpoint needs %s", d.path, keyspace.FormatSize(free), keyspace.FormatSize(minFreeBytes))
+	return err
+}
+
+// checkRoom fails unless badger can write in path, with need bytes free.
+func (d *directory) checkRoom(path string, need int64) error {
+	if err := d.checkFree(need); err != nil {
+		return err
 	}
 	// A write also finds a read-only disk, a used-up quota and a lack of inodes.
 	probe := filepath.Join(path, probeFile)
-	err = os.WriteFile(probe, []byte{0}, 0o600)
+	err := os.WriteFile(probe, []byte{0}, 0o600)
 	_ = os.Remove(probe)
 	return err
 }
@@ -113,6 +125,19 @@ func freeBytes(path string) (int64, error) {
 		return 0, &fs.PathError{Op: "statfs", Path: path, Err: err}
 	}
 	return int64(min(float64(stat.Bavail)*float64(stat.Bsize), 1<<62)), nil
+}
+
+// diskUse returns the space that a generation takes, or 0 if there is none.
+// Some of its files are sparse.
+func diskUse(path string) (bytes int64) {
+	entries, _ := os.ReadDir(path)
+	for _, entry := range entries {
+		var stat syscall.Stat_t
+		if generationFile.MatchString(entry.Name()) && syscall.Lstat(filepath.Join(path, entry.Name()), &stat) == nil {
+			bytes += stat.Blocks * 512
+		}
+	}
+	return bytes
 }
 
 // removeGeneration deletes badger's files, and the directory if that empties it.

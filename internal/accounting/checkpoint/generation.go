@@ -45,7 +45,7 @@ func createGeneration(dir *directory, path string, log *zap.Logger) (*generation
 		return nil, err
 	}
 	g := &generation{dir: dir, path: path, saved: accounting.State{Index: accounting.NewIndex()}}
-	err := dir.checkRoom(path)
+	err := dir.checkRoom(path, minFreeBytes)
 	if err == nil {
 		err = guarded(func() (err error) {
 			g.db, err = badger.Open(badgerOptions(path, log))
@@ -97,7 +97,7 @@ func (g *generation) suits(w weights) bool {
 	if _, err := os.Stat(filepath.Join(g.path, badger.ManifestFilename)); err != nil || g.broken {
 		return false
 	}
-	return g.head.Version == 0 || w.log <= w.live+w.live/4+slackBytes
+	return g.head.Version != 0 && w.log <= w.live+w.live/4+slackBytes
 }
 
 // save appends what changed, then moves the head. If it fails, the head is as
@@ -106,34 +106,11 @@ func (g *generation) suits(w weights) bool {
 func (g *generation) save(state accounting.State, w weights, clusterID uint64, pause func()) error {
 	next := g.head
 	next.Version, next.Revision, next.ClusterID = formatVersion, state.Revision, clusterID
-	var e encoder
-	flush := func(atLeast int) error {
-		rest := e.buf
-		for len(rest) >= atLeast {
-			block := rest[:min(len(rest), blockBytes)]
-			if err := g.put(blockKey(next.Blocks), block); err != nil {
-				return err
-			}
-			next.Blocks, next.Checksum = next.Blocks+1, crc32.Update(next.Checksum, castagnoli, block)
-			rest = rest[len(block):]
-		}
-		e.buf = e.buf[:copy(e.buf, rest)]
-		return nil
-	}
-	for change := range accounting.Diff(g.saved.Index, state.Index) {
-		if e.change(change); len(e.buf) >= blockBytes {
-			if err := flush(blockBytes); err != nil {
-				return err
-			}
-			pause()
-		}
-	}
-	if !sameGroups(state, g.saved) {
-		e.floors(state.Floors)
-		e.quotas(state.Quotas)
-	}
-	e.history(g.saved.History, state.History)
-	if err := flush(1); err != nil {
+	if err := encodeChanges(g.saved, state, pause, func(block []byte) error {
+		err := g.put(blockKey(next.Blocks), block)
+		next.Blocks, next.Checksum = next.Blocks+1, crc32.Update(next.Checksum, castagnoli, block)
+		return err
+	}); err != nil {
 		return err
 	}
 	if next != g.head {
@@ -147,8 +124,39 @@ func (g *generation) save(state accounting.State, w weights, clusterID uint64, p
 	return nil
 }
 
+// encodeChanges passes write the blocks of records that turn saved into state.
+func encodeChanges(saved, state accounting.State, pause func(), write func(block []byte) error) error {
+	var e encoder
+	flush := func(atLeast int) error {
+		rest := e.buf
+		for len(rest) >= atLeast {
+			block := rest[:min(len(rest), blockBytes)]
+			if err := write(block); err != nil {
+				return err
+			}
+			rest = rest[len(block):]
+		}
+		e.buf = e.buf[:copy(e.buf, rest)]
+		return nil
+	}
+	for change := range accounting.Diff(saved.Index, state.Index) {
+		if e.change(change); len(e.buf) >= blockBytes {
+			if err := flush(blockBytes); err != nil {
+				return err
+			}
+			pause()
+		}
+	}
+	if !sameGroups(state, saved) {
+		e.floors(state.Floors)
+		e.quotas(state.Quotas)
+	}
+	e.history(saved.History, state.History)
+	return flush(1)
+}
+
 func (g *generation) put(key, value []byte) error {
-	if err := g.dir.checkRoom(g.path); err != nil {
+	if err := g.dir.checkRoom(g.path, minFreeBytes); err != nil {
 		return err
 	}
 	if err := secureLog(g.path); err != nil {
@@ -169,7 +177,7 @@ func (g *generation) close() error {
 	if err := os.MkdirAll(g.path, 0o700); err != nil {
 		return err
 	}
-	if err := g.dir.checkRoom(g.path); err != nil {
+	if err := g.dir.checkRoom(g.path, closeFreeBytes); err != nil {
 		return err
 	}
 	return guarded(g.db.Close)

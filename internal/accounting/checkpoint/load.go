@@ -25,7 +25,7 @@ func (s *Store) loadGeneration(path string) (state accounting.State, h head, err
 	}
 	unclosed, err := tidyLogs(path)
 	if err == nil && unclosed {
-		err = s.dir.checkRoom(path)
+		err = s.dir.checkRoom(path, minFreeBytes)
 	}
 	if err != nil {
 		return state, h, err

@@ -42,7 +42,7 @@ type Store struct {
 	mu         sync.Mutex
 	dir        directory
 	current    *generation // nil until the first save
-	untidy     bool        // older generations may still be on disk
+	standing   string      // the path of the generation that holds the last save
 	complained time.Time   // zero unless saves are failing
 	closed     bool
 }
@@ -95,6 +95,7 @@ func (s *Store) Load() (state accounting.State, clusterID uint64, ok bool) {
 		path := s.dir.generationPath(number)
 		state, h, err := s.loadGeneration(path)
 		if err == nil {
+			s.standing = path
 			s.revision.Set(float64(h.Revision))
 			s.log.Info("loaded the checkpoint", zap.Int64("revision", h.Revision), zap.Int("keys", state.Index.Len()), zap.Duration("took", time.Since(began)))
 			return state, h.ClusterID, true
@@ -111,7 +112,8 @@ func (s *Store) Load() (state accounting.State, clusterID uint64, ok bool) {
 }
 
 // Save writes what changed since the last save. It keeps state.Index, which
-// must not change afterwards. If it fails, the last save still stands.
+// must not change afterwards. If it fails, the last save still stands, unless
+// the disk had room for only one of the two.
 func (s *Store) Save(state accounting.State, clusterID uint64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -139,24 +141,14 @@ func (s *Store) write(state accounting.State, clusterID uint64) error {
 	if err := s.dir.hold(); err != nil {
 		return err
 	}
-	var w weights
-	if s.current != nil {
-		w = s.current.weigh(state)
-	}
-	if s.current == nil || !s.current.suits(w) {
-		if err := s.nextGeneration(); err != nil {
-			return err
+	if g := s.current; g != nil {
+		if w := g.weigh(state); g.suits(w) {
+			if err := g.save(state, w, clusterID, s.pacer()); !errors.Is(err, errFull) {
+				return err
+			}
 		}
-		w = s.current.weigh(state)
 	}
-	if err := s.current.save(state, w, clusterID, s.pacer()); err != nil {
-		return err
-	}
-	if s.untidy {
-		s.untidy = false
-		s.removeOldGenerations()
-	}
-	return nil
+	return s.rewrite(state, clusterID)
 }
 
 // pacer returns the pause between a save's blocks. Shutdown has no time for it.
@@ -166,40 +158,6 @@ func (s *Store) pacer() func() {
 		if !s.closing.Load() {
 			pacer.Pause()
 		}
-	}
-}
-
-func (s *Store) nextGeneration() error {
-	if old := s.current; old != nil {
-		if err := old.close(); err != nil && !old.db.IsClosed() {
-			return err // it will be closed once there is room
-		}
-		if s.current = nil; old.head.Version == 0 {
-			_ = removeGeneration(old.path) // so that failing saves leave nothing behind
-		}
-	}
-	numbers, err := s.dir.generations()
-	if err != nil {
-		return err
-	}
-	number := 1
-	if len(numbers) > 0 {
-		number = numbers[0] + 1
-	}
-	s.untidy = true
-	s.current, err = createGeneration(&s.dir, s.dir.generationPath(number), s.log)
-	return err
-}
-
-func (s *Store) removeOldGenerations() {
-	numbers, err := s.dir.generations()
-	for _, number := range numbers {
-		if path := s.dir.generationPath(number); path != s.current.path {
-			err = errors.Join(err, removeGeneration(path))
-		}
-	}
-	if err != nil {
-		s.log.Warn("cannot delete an old checkpoint", zap.Error(err))
 	}
 }
 
