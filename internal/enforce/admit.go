@@ -88,6 +88,7 @@ func (e *Enforcer) await(ctx context.Context, t *judge.Ticket, authorize func(co
 // decide returns what t needs, and the event to wait for if it must wait.
 func (e *Enforcer) decide(t *judge.Ticket) (judge.Need, <-chan struct{}) {
 	delete(e.sleepers, t)
+	e.judge.SetMoving(e.judge.Stale() && e.moving != nil && e.moving())
 	switch need := e.judge.Decide(t); need {
 	case judge.Turn:
 		e.sleepers[t] = make(signal, 1)

@@ -31,6 +31,7 @@ type Options struct {
 	Log             *zap.Logger // nil logs nothing
 	// Sample asks etcd's members about their files. Without it there is no brake.
 	Sample func(context.Context) accounting.Database
+	Moving func() bool // whether the proxy may be changing etcd members; nil means never
 }
 
 // Enforcer admits writes against a ledger that a follower keeps up to date.
@@ -39,6 +40,7 @@ type Enforcer struct {
 	headWanted signal
 	sample     func(context.Context) accounting.Database
 	sampling   chan struct{} // full while a sample is under way
+	moving     func() bool
 
 	mu       sync.Mutex
 	whole    sync.Cond // tells of the end of a revision that was applied in parts
@@ -63,6 +65,7 @@ func (s signal) raise() {
 func New(o Options) *Enforcer {
 	e := &Enforcer{
 		activity:   activity.NewRecorder(o.Log),
+		moving:     o.Moving,
 		headWanted: make(signal, 1),
 		sample:     o.Sample,
 		sampling:   make(chan struct{}, 1),

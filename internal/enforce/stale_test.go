@@ -43,6 +43,18 @@ func TestABriefInterruptionLetsNothingThrough(t *testing.T) {
 	})
 }
 
+func TestGrowthWaitsLongerForAMoveButNotForEver(t *testing.T) {
+	o := underA(t, hard(100))
+	o.Moving = func() bool { return true }
+	inWorld(t, o, func(w *world) {
+		w.e.Interrupted(errors.New("cut"))
+		start := time.Now()
+		if w.passes(sized("/a/1", 101)); time.Since(start) != judge.MoveWait {
+			w.Fatalf("let through after %v", time.Since(start))
+		}
+	})
+}
+
 func TestRejectWhileTheWatchIsSilentlyHeldBack(t *testing.T) {
 	o := underA(t, hard(1000))
 	o.RejectWhenStale = true

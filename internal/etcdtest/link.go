@@ -6,9 +6,10 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 )
 
-// Link is a TCP relay that a test can cut or freeze.
+// Link is a TCP relay that a test can cut, freeze or delay.
 type Link struct {
 	URL string // use this in place of the target
 
@@ -18,6 +19,7 @@ type Link struct {
 	frozen bool
 	cut    bool
 	held   bool
+	delay  time.Duration
 	conns  map[net.Conn]bool // true if it leads to a client that watches every key
 }
 
@@ -71,11 +73,18 @@ func (l *Link) HoldWatch() {
 	l.held = true
 }
 
-// Resume undoes Cut, Freeze and HoldWatch.
+// Delay makes all that etcd sends arrive late by d, until Resume.
+func (l *Link) Delay(d time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.delay = d
+}
+
+// Resume undoes Cut, Freeze, HoldWatch and Delay.
 func (l *Link) Resume() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.cut, l.frozen, l.held = false, false, false
+	l.cut, l.frozen, l.held, l.delay = false, false, false, 0
 	l.thawed.Broadcast()
 }
 
@@ -104,6 +113,9 @@ func (l *Link) copy(to, from net.Conn, requests bool) {
 		delete(l.conns, to)
 	}()
 	buf := make([]byte, 32<<10)
+	delivered := make(chan struct{}) // closed when all that was delayed so far has been written
+	close(delivered)
+	defer func() { <-delivered }()
 	for {
 		n, readErr := from.Read(buf)
 		watches := requests && watchesEveryKey(buf[:n])
@@ -114,7 +126,19 @@ func (l *Link) copy(to, from net.Conn, requests bool) {
 		for l.frozen || l.held && l.conns[to] {
 			l.thawed.Wait()
 		}
+		delay := l.delay
 		l.mu.Unlock()
+		if delay > 0 && !requests && readErr == nil {
+			earlier, next, late := delivered, make(chan struct{}), bytes.Clone(buf[:n])
+			delivered = next
+			time.AfterFunc(delay, func() {
+				defer close(next)
+				<-earlier
+				_, _ = to.Write(late) // if this fails, the other direction ends both
+			})
+			continue
+		}
+		<-delivered
 		if _, err := to.Write(buf[:n]); err != nil || readErr != nil {
 			return
 		}

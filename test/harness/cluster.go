@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
 )
@@ -26,12 +27,19 @@ type Cluster struct {
 	mu       sync.Mutex
 	isolated *Member
 	relayed  map[*http.Request]func() // ends a request in progress if it crosses the cut
+	links    map[route]*etcdtest.Link
+}
+
+// route is the way of one member's requests, known by its peer URL, to another.
+type route struct {
+	from string
+	to   *Member
 }
 
 // StartCluster runs three members and waits until each serves.
 func StartCluster(t testing.TB, options ...EtcdOption) *Cluster {
 	t.Helper()
-	c := &Cluster{t: t, relayed: map[*http.Request]func(){}}
+	c := &Cluster{t: t, relayed: map[*http.Request]func(){}, links: map[route]*etcdtest.Link{}}
 	var initial []string
 	for i := range 3 {
 		m := newMember(t, fmt.Sprintf("etcd-%d", i), options)
@@ -39,6 +47,13 @@ func StartCluster(t testing.TB, options ...EtcdOption) *Cluster {
 		initial = append(initial, m.Name+"="+m.PeerURL)
 		c.Members = append(c.Members, m)
 	}
+	c.mu.Lock()
+	for _, from := range c.Members {
+		for _, to := range c.Members {
+			c.links[route{from.PeerURL, to}] = etcdtest.NewLink(t, to.listenPeerURL)
+		}
+	}
+	c.mu.Unlock()
 	for _, m := range c.Members {
 		m.initialCluster = strings.Join(initial, ",")
 		m.Launch()
@@ -96,11 +111,27 @@ func (c *Cluster) Isolate(m *Member) {
 // Heal undoes Isolate.
 func (c *Cluster) Heal() { c.Isolate(nil) }
 
+// Lag makes raft's messages reach m late by d, or on time again if d is 0. They
+// come as the endless replies to requests that m makes.
+func (c *Cluster) Lag(m *Member, d time.Duration) {
+	for _, to := range c.Members {
+		c.links[route{m.PeerURL, to}].Delay(d)
+	}
+}
+
 // relay returns a URL that leads to the member's peer port. It must understand
 // HTTP: only a header tells which member a request comes from.
 func (c *Cluster) relay(to *Member) string {
 	transport := &http.Transport{}
-	forward := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: strings.TrimPrefix(to.listenPeerURL, "http://")})
+	forward := &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		target := to.listenPeerURL
+		if link := c.links[route{r.In.Header.Get("X-PeerURLs"), to}]; link != nil {
+			target = link.URL
+		}
+		r.SetURL(&url.URL{Scheme: "http", Host: strings.TrimPrefix(target, "http://")})
+	}}
 	forward.Transport, forward.FlushInterval, forward.ErrorLog = transport, -1, log.New(io.Discard, "", 0)
 	// etcd panics on some statuses that it does not expect of a peer, so hang up.
 	forward.ErrorHandler = func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) }

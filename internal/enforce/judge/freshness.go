@@ -10,6 +10,11 @@ import (
 // growth waits from the moment it began to lag.
 const StaleWait = 2 * time.Second
 
+// MoveWait is how long growth waits instead while the proxy may be moving to
+// another member of etcd. If it was the leader that failed, the election alone
+// can take StaleWait.
+const MoveWait = 5 * time.Second
+
 var (
 	errNotBuilt = errors.New("the ledger has not been built yet")
 	errBehind   = errors.New("the watch is more than " + StaleWait.String() + " behind etcd")
@@ -24,6 +29,7 @@ var (
 // one read serves all who were waiting by then.
 type freshness struct {
 	following   bool
+	moving      bool
 	built       bool      // it has been fresh at least once
 	etcdAnswers bool      // the last read got an answer
 	staleSince  time.Time // zero while fresh
@@ -83,6 +89,9 @@ func (j *Judge) Interrupted(cause error) {
 	j.following = false
 	j.turnStale(j.now, cause)
 }
+
+// SetMoving says whether the proxy may be moving to another member of etcd.
+func (j *Judge) SetMoving(moving bool) { j.moving = moving }
 
 // AskingHead says that a read of the head begins. Head must follow before the next.
 func (j *Judge) AskingHead() { j.readsBegun, j.lastBegun = j.readsBegun+1, j.now }

@@ -23,7 +23,11 @@ func (j *Judge) unchecked(d *demand, growth int64) (Need, error) {
 		}
 		return Nothing, nil
 	}
-	if until := j.staleSince.Add(StaleWait); j.now.Before(until) {
+	wait := StaleWait
+	if j.moving {
+		wait = MoveWait
+	}
+	if until := j.staleSince.Add(wait); j.now.Before(until) {
 		b.until = until
 		return Turn, nil
 	}

@@ -1,8 +1,8 @@
 // Package upstream connects the proxy to etcd.
 //
 // A member is one of the configured endpoints. All traffic goes to one of them,
-// the current member, until health checks show that another is well and it is
-// not. An identity is who a call is to etcd: the certificate on its connection,
+// the current member, until health checks show that another is clearly
+// healthier. An identity is who a call is to etcd: the certificate on its connection,
 // or none. A link is one identity's connections to the current member. The
 // login is the proxy's own user name and password, and the token they earn.
 //
@@ -34,6 +34,7 @@ type Cluster struct {
 	// forward gives the identity and the connection for a client's calls.
 	forward func(peer *x509.Certificate) (*identity, grpc.ClientConnInterface, error)
 	health  *health // nil with one member
+	serving bool    // for a running proxy, not a command
 
 	ctx        context.Context // ends at Close
 	cancel     context.CancelFunc
@@ -60,6 +61,7 @@ func Open(cfg config.Etcd, log *zap.Logger) (*Cluster, error) {
 	if err := c.setForward(cfg.Forward); err != nil {
 		return nil, fmt.Errorf("etcd.forward: %w", err)
 	}
+	c.serving = true
 	c.start()
 	return c, nil
 }

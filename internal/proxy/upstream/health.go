@@ -1,38 +1,47 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
 
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/peer"
 )
 
-// Leaving a hung member takes checkInterval + checkTimeout + confirmTimeout,
-// and up to searchTimeout more while the others elect a leader.
 const (
-	checkInterval  = time.Second
+	checkInterval  = 250 * time.Millisecond
 	checkTimeout   = 3 * time.Second
 	searchTimeout  = 4 * time.Second
 	confirmTimeout = 5 * time.Second
 
+	// A race is won no sooner than headStart + (answersToWin-1)*answerInterval,
+	// which is 0.9 s. The last term is longer than the 500 ms after which etcd
+	// repeats a read that an election lost, so recovering from one wins no race.
+	headStart      = 300 * time.Millisecond
+	answerInterval = 200 * time.Millisecond
+	answersToWin   = 4
+	// A member that was left within shunTime must do better. Otherwise, a load
+	// that slows whichever member bears it would be chased around the cluster.
+	answersToReturn = 13
+	shunTime        = time.Minute
+
 	retryPause = 100 * time.Millisecond
-	moveWait   = time.Second // how long a call that could not leave waits for a move
-	drainTime  = time.Second // how long calls may take to finish on a member we left
+	moveWait   = time.Second     // how long a call that could not leave waits for a move
+	drainTime  = time.Second     // how long calls may take to finish on a member we left
+	settleTime = 2 * time.Second // how long the follower may take to resume after a move
 )
 
-// probeRequest is a linearizable read: only a member that is in touch with a
-// leader and applying entries answers it. Unlike /health it ignores alarms,
-// under which reads and deletes must still flow.
-var probeRequest = &pb.RangeRequest{Key: []byte("health"), CountOnly: true}
-
-// health chooses the current member. It moves only on proof that the fault is
-// that member's own: it fails, another then answers, and it then fails again.
-// So an election or a lost quorum cuts no stream.
+// health chooses the current member. A move cuts every stream, so it needs proof
+// that the fault is that member's own. There are two proofs:
+//
+//   - The member loses a race: another answers several probes, one after the
+//     other, while it leaves one unanswered. This finds a member that lags or hangs.
+//   - It fails, another then answers, and it then fails again. This finds one that
+//     is down, at once and however slow the others are.
+//
+// An election, a lost quorum or a load that slows all members alike gives neither.
 type health struct {
 	cluster *Cluster
 	kick    chan struct{} // asks for a check now
@@ -41,23 +50,44 @@ type health struct {
 	conn     *grpc.ClientConn // to the current member; nil after a failure
 	answered bool             // some member has answered since the start
 	unwell   bool             // the last check found no member well
+	leftAt   map[*member]time.Time
 
-	mu      sync.Mutex
-	checked chan struct{} // closed when the check in progress, or else the next, ends
+	mu        sync.Mutex
+	checked   chan struct{} // closed when the check in progress, or else the next, ends
+	began     time.Time     // of the check in progress; zero between checks
+	doubtedAt time.Time     // when a check last ended that was slow or failed
 }
 
 func newHealth(c *Cluster) *health {
-	return &health{cluster: c, kick: make(chan struct{}, 1), checked: make(chan struct{})}
+	return &health{cluster: c, kick: make(chan struct{}, 1), checked: make(chan struct{}), leftAt: map[*member]time.Time{}}
+}
+
+// Moving reports whether the current member is in doubt, or was a moment ago, so
+// that traffic may be about to move or may just have.
+func (c *Cluster) Moving() bool {
+	h := c.health
+	if h == nil {
+		return false
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return !h.began.IsZero() && time.Since(h.began) > headStart || time.Since(h.doubtedAt) < settleTime
 }
 
 func (h *health) run() {
 	ctx := h.cluster.ctx
 	defer h.hangUp()
 	for ctx.Err() == nil {
-		h.check(ctx)
 		h.mu.Lock()
+		h.began = time.Now()
+		h.mu.Unlock()
+		passed := h.check(ctx)
+		h.mu.Lock()
+		if !passed || time.Since(h.began) > headStart {
+			h.doubtedAt = time.Now()
+		}
 		close(h.checked)
-		h.checked = make(chan struct{})
+		h.checked, h.began = make(chan struct{}), time.Time{}
 		h.mu.Unlock()
 
 		pause(ctx, retryPause)
@@ -90,27 +120,31 @@ func (h *health) awaitMove(ctx context.Context, from *member) bool {
 	return h.cluster.current.Load() != from
 }
 
-func (h *health) check(ctx context.Context) {
+// check reports whether the current member passed, and leaves it if another is well.
+func (h *health) check(ctx context.Context) (passed bool) {
 	c := h.cluster
 	current := c.current.Load()
-	err := h.probeCurrent(ctx, checkTimeout)
-	var next *member
-	if err != nil {
-		next = h.search(ctx, current)
-	}
-	// At the start there are no streams to spare, and a command is waiting.
-	if next != nil && h.answered {
-		err = h.probeCurrent(ctx, confirmTimeout)
+	next, err := h.race(ctx, checkTimeout)
+	if err != nil && next == nil {
+		search, cancel := context.WithTimeout(ctx, searchTimeout)
+		next = h.search(search, func(*member) int { return 1 })
+		cancel()
+		// At the start there are no streams to spare, and a command is waiting.
+		if next != nil && h.answered {
+			var winner *member
+			winner, err = h.race(ctx, confirmTimeout)
+			next = cmp.Or(winner, next)
+		}
 	}
 	if ctx.Err() != nil {
-		return
+		return false
 	}
 	if err != nil && next == nil {
 		if !h.unwell {
 			c.log.Warn("no etcd member is healthy", zap.String("endpoint", current.endpoint), zap.Error(err))
 		}
 		h.unwell = true
-		return
+		return false
 	}
 	if err != nil {
 		c.log.Warn("moving to another etcd member", zap.String("from", current.endpoint), zap.String("to", next.endpoint), zap.Error(err))
@@ -119,14 +153,20 @@ func (h *health) check(ctx context.Context) {
 		c.log.Info("the etcd member is healthy again", zap.String("endpoint", current.endpoint))
 	}
 	h.answered, h.unwell = true, false
+	return err == nil
 }
 
 func (h *health) move(next *member) {
 	c := h.cluster
+	h.leftAt[c.current.Load()] = time.Now()
+	h.hangUp()
 	links := c.unlinkAll(next)
 	c.background.Go(func() {
 		for _, l := range links {
 			l.closeLasting()
+			if c.serving && l.id == c.own {
+				l.close() // these calls only read, and writes are waiting for them
+			}
 		}
 		// A member that is shutting down still answers the calls it has.
 		pause(c.ctx, drainTime)
@@ -134,80 +174,4 @@ func (h *health) move(next *member) {
 			l.close()
 		}
 	})
-}
-
-func (h *health) probeCurrent(ctx context.Context, timeout time.Duration) (err error) {
-	if h.conn == nil {
-		if h.conn, err = h.cluster.own.dial(h.cluster.current.Load(), streamWindow, 0); err != nil {
-			return err
-		}
-	}
-	if err = probe(ctx, h.conn, timeout); err != nil {
-		// The next probe dials at once, where this connection would back off.
-		h.hangUp()
-	}
-	return err
-}
-
-func (h *health) hangUp() {
-	if h.conn != nil {
-		_ = h.conn.Close()
-		h.conn = nil
-	}
-}
-
-// search returns the first other member to answer, or nil.
-func (h *health) search(ctx context.Context, current *member) *member {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	well := make(chan *member, len(h.cluster.members))
-	var probes sync.WaitGroup
-	for _, m := range h.cluster.members {
-		if m == current {
-			continue
-		}
-		probes.Go(func() {
-			conn, err := h.cluster.own.dial(m, streamWindow, 0)
-			if err != nil {
-				return
-			}
-			defer conn.Close()
-			if probe(ctx, conn, searchTimeout) == nil {
-				well <- m
-				cancel()
-			}
-		})
-	}
-	probes.Wait()
-	close(well)
-	return <-well
-}
-
-// probe returns nil if the member serves a linearizable read within timeout.
-func probe(ctx context.Context, conn *grpc.ClientConn, timeout time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	for {
-		var reached peer.Peer
-		_, err := pb.NewKVClient(conn).Range(ctx, probeRequest, grpc.Peer(&reached))
-		// etcd checks permission after it has heard from the leader, so a
-		// refusal is as good as an answer and the probe needs no token.
-		if err == nil || is(err, rpctypes.ErrGRPCUserEmpty, rpctypes.ErrGRPCPermissionDenied, rpctypes.ErrGRPCAuthOldRevision) {
-			return nil
-		}
-		// Errors such as "leader changed" pass by themselves.
-		if reached.Addr == nil || !pause(ctx, retryPause) {
-			return err
-		}
-	}
-}
-
-// pause sleeps for d, and reports false if ctx ended first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

@@ -1,8 +1,11 @@
 package upstream
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"testing"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -124,4 +127,73 @@ func TestAnAlarmIsNotIllness(t *testing.T) {
 	_, err = pb.NewKVClient(conn).DeleteRange(ctx, &pb.DeleteRangeRequest{Key: []byte("k")})
 	must(t, err)
 	wantEvent(t, stream)
+}
+
+const lag = 1200 * time.Millisecond
+
+func TestLeavesALaggingMember(t *testing.T) {
+	t.Parallel()
+	_, first, second, c := twoWays(t)
+	ctx := patient(t)
+	streams := []pb.Watch_WatchClient{watch(ctx, t, connFor(t, c, nil), "k"), watch(ctx, t, c.Own(), "k")}
+	first.Delay(lag)
+	for _, stream := range streams {
+		_, err := stream.Recv()
+		wantCode(t, err, codes.Unavailable)
+	}
+	wantMember(t, c, second.URL)
+	if !c.Moving() {
+		t.Error("the move has just been made, and is not reported")
+	}
+
+	// The same lag does not drive traffic back to a member that it has just left.
+	first.Resume()
+	second.Delay(lag)
+	awaitChecks(t, c, 1)
+	wantMember(t, c, second.URL)
+	second.Freeze()
+	etcdtest.Eventually(t, "the move back", func() error {
+		if c.Endpoint() != first.URL {
+			return fmt.Errorf("still on %s", c.Endpoint())
+		}
+		return nil
+	})
+}
+
+func TestStaysWhileEveryMemberIsSlow(t *testing.T) {
+	t.Parallel()
+	_, first, second, c := twoWays(t)
+	ctx := patient(t)
+	stream := watch(ctx, t, c.Own(), "k")
+	second.Delay(lag / 3)
+	first.Delay(lag)
+	awaitChecks(t, c, 2)
+	must(t, put(ctx, c.Own(), "k"))
+	wantEvent(t, stream)
+	wantMember(t, c, first.URL)
+}
+
+func TestMaintenanceStaysWithItsMember(t *testing.T) {
+	t.Parallel()
+	_, first, second, c := twoWays(t)
+	ctx, conn := patient(t), connFor(t, c, nil)
+	must(t, put(ctx, conn, "k"))
+	snapshot, err := pb.NewMaintenanceClient(conn).Snapshot(ctx, &pb.SnapshotRequest{})
+	must(t, err)
+	first.Freeze()
+	defragmented := make(chan error, 1)
+	go func() {
+		_, err := pb.NewMaintenanceClient(conn).Defragment(ctx, &pb.DefragmentRequest{})
+		defragmented <- err
+	}()
+	wantEtcdError(t, put(ctx, conn, "k"), errCut) // so the link has been closed
+	wantMember(t, c, second.URL)
+	first.Resume()
+	for err == nil {
+		_, err = snapshot.Recv()
+	}
+	if !errors.Is(err, io.EOF) {
+		t.Errorf("the snapshot ended with %v", err)
+	}
+	must(t, <-defragmented)
 }

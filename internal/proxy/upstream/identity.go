@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 	"time"
@@ -16,13 +17,21 @@ type identity struct {
 	pair    *certfile.Pair // nil: no certificate
 	idle    time.Duration  // when to hang up an unused connection; 0: never
 
+	// A tenant's life ends when it is retired. Others' last as long as the cluster.
+	life context.Context
+	end  context.CancelFunc
+
 	link    atomic.Pointer[link] // nil until needed; written under cluster.mu
 	retired bool                 // under cluster.mu
 }
 
 // Invoke implements grpc.ClientConnInterface.
 func (id *identity) Invoke(ctx context.Context, method string, request, reply any, opts ...grpc.CallOption) error {
-	return id.send(ctx, func(l *link) error { return l.invoke(ctx, method, request, reply, opts) })
+	return id.send(ctx, func(l *link) error {
+		return whileWanted(ctx, opts, func(ctx context.Context, opts []grpc.CallOption) error {
+			return l.invoke(ctx, method, request, reply, opts)
+		})
+	})
 }
 
 // NewStream implements grpc.ClientConnInterface.
@@ -43,10 +52,10 @@ func (id *identity) send(ctx context.Context, call func(*link) error) error {
 		return err
 	}
 	err = call(l)
-	if err == nil || !NeverSent(err) || ctx.Err() != nil {
+	if err == nil || !NeverSent(err) || clientOf(ctx).Err() != nil {
 		return err
 	}
-	if h := id.cluster.health; h == nil || !h.awaitMove(ctx, l.member) {
+	if h := id.cluster.health; h == nil || !h.awaitMove(clientOf(ctx), l.member) {
 		return err
 	}
 	if l, err = id.connect(); err != nil {
@@ -85,7 +94,9 @@ func (id *identity) retire() {
 	delete(c.linked, id)
 	l := id.link.Swap(nil)
 	c.mu.Unlock()
-	if l != nil {
+	if id.end(); l != nil {
 		l.close()
 	}
 }
+
+func (id *identity) lifetime() context.Context { return cmp.Or(id.life, id.cluster.ctx) }

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/connectivity"
@@ -40,6 +41,17 @@ func blocking(method string) bool {
 	return method == "/v3lockpb.Lock/Lock" || method == "/v3electionpb.Election/Campaign"
 }
 
+// maintenance reports whether the method is long work for one member, which it
+// may well slow down. Such a call stays with its member when traffic moves.
+func maintenance(method string) bool {
+	switch method {
+	case pb.Maintenance_Defragment_FullMethodName, pb.Maintenance_Snapshot_FullMethodName,
+		pb.Maintenance_Hash_FullMethodName, pb.Maintenance_HashKV_FullMethodName:
+		return true
+	}
+	return false
+}
+
 // link is one identity's connections to one member. Lasting calls have
 // connections of their own, so that they cannot use up the streams that etcd
 // allows (--max-concurrent-streams) and leave none for reads and writes.
@@ -68,7 +80,7 @@ func newLink(id *identity, m *member) (*link, error) {
 }
 
 func (l *link) invoke(ctx context.Context, method string, request, reply any, opts []grpc.CallOption) error {
-	if lasting(method) {
+	if lasting(method) || maintenance(method) {
 		stream, err := l.newStream(ctx, &grpc.StreamDesc{}, method, opts)
 		if err != nil {
 			return err
@@ -93,15 +105,33 @@ func (l *link) invoke(ctx context.Context, method string, request, reply any, op
 func (l *link) newStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts []grpc.CallOption) (grpc.ClientStream, error) {
 	var inner grpc.ClientStream
 	var err error
-	if lasting(method) {
+	switch {
+	case lasting(method):
 		inner, err = l.newLastingStream(ctx, desc, method, opts)
-	} else {
+	case maintenance(method):
+		inner, err = l.newLoneStream(ctx, desc, method, opts)
+	default:
 		inner, err = l.calls.NewStream(ctx, desc, method, opts...)
 	}
 	if err != nil {
 		return nil, l.notStarted(ctx, err)
 	}
 	return &linkStream{ClientStream: inner, link: l, ctx: ctx}, nil
+}
+
+// newLoneStream opens a stream on a connection of its own, which outlives the link.
+func (l *link) newLoneStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts []grpc.CallOption) (grpc.ClientStream, error) {
+	conn, err := l.id.dial(l.member, callWindow, 0)
+	if err != nil {
+		return nil, err
+	}
+	inUse, done := context.WithCancel(l.id.lifetime())
+	context.AfterFunc(inUse, func() { _ = conn.Close() })
+	stream, err := conn.NewStream(ctx, desc, method, append(slices.Clip(opts), grpc.OnFinish(func(error) { done() }))...)
+	if err != nil {
+		done()
+	}
+	return stream, err
 }
 
 func (l *link) newLastingStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts []grpc.CallOption) (grpc.ClientStream, error) {
@@ -198,7 +228,7 @@ func (l *link) notStarted(ctx context.Context, err error) error {
 
 // explain replaces the Canceled that comes of closing the link.
 func (l *link) explain(ctx context.Context, err error) error {
-	if err != nil && l.cut.Load() && ctx.Err() == nil && status.Code(err) == codes.Canceled {
+	if err != nil && (l.cut.Load() || l.id.lifetime().Err() != nil) && ctx.Err() == nil && status.Code(err) == codes.Canceled {
 		return errCut
 	}
 	return err

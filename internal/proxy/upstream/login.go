@@ -164,10 +164,8 @@ func withoutMetadata(ctx context.Context) context.Context {
 // encodeOnce makes a call with a codec of its own safe to try twice. Such a
 // codec may hand its buffers over to gRPC, which frees them after one sending.
 func encodeOnce(opts []grpc.CallOption) []grpc.CallOption {
-	for _, opt := range slices.Backward(opts) {
-		if forced, ok := opt.(grpc.ForceCodecV2CallOption); ok {
-			return append(slices.Clip(opts), grpc.ForceCodecV2(&onceCodec{CodecV2: forced.CodecV2}))
-		}
+	if codec := forcedCodec(opts); codec != nil {
+		return append(slices.Clip(opts), grpc.ForceCodecV2(&onceCodec{CodecV2: codec}))
 	}
 	return opts
 }

@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"context"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -71,7 +72,8 @@ func (t *tenants) identity(name string) (*identity, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.byName[name] == nil {
-		t.byName[name] = &identity{cluster: t.cluster, pair: pair, idle: idleTimeout}
+		life, end := context.WithCancel(t.cluster.ctx)
+		t.byName[name] = &identity{cluster: t.cluster, pair: pair, idle: idleTimeout, life: life, end: end}
 	}
 	return t.byName[name], nil
 }
