@@ -2,16 +2,12 @@ package proxy
 
 import (
 	"context"
-	"errors"
-	"io"
 	"time"
 
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
-	"google.golang.org/grpc/status"
 )
 
 // call is one unary request on its way through, from gRPC or from the gateway.
@@ -21,6 +17,7 @@ type call struct {
 	caller *caller
 	md     metadata.MD // for etcd
 	etcd   grpc.ClientConnInterface
+	intake *intake
 
 	request, reply  message
 	header, trailer metadata.MD // from etcd
@@ -53,9 +50,11 @@ func (s *Server) handle(_ any, down grpc.ServerStream) (err error) {
 		return s.relay(down, path, from, md)
 	}
 
-	c := &call{path: path, method: m, caller: from, md: md}
+	requests := s.newReceiver(ctx)
+	defer requests.close()
+	c := &call{path: path, method: m, caller: from, md: md, intake: &requests.intake}
 	defer c.free()
-	if err := receiveOnly(down, &c.request); err != nil {
+	if err := requests.only(&c.request); err != nil {
 		return err
 	}
 	err = s.serveCall(ctx, c)
@@ -101,25 +100,10 @@ func dropHopHeaders(md metadata.MD) {
 	}
 }
 
-// receiveOnly reads the one request of a call.
-func receiveOnly(down grpc.ServerStream, request *message) error {
-	if err := down.RecvMsg(request); errors.Is(err, io.EOF) {
-		return status.Error(codes.Internal, "cardinality violation: received no request message from non-client-streaming RPC")
-	} else if err != nil {
-		return err
-	}
-	switch err := down.RecvMsg(request); {
-	case errors.Is(err, io.EOF):
-		return nil
-	case err == nil:
-		return status.Error(codes.Internal, "cardinality violation: received multiple request messages for non-client-streaming RPC")
-	default:
-		return err
-	}
-}
-
 // serveCall fills in c's reply, or returns the status for the client.
 func (s *Server) serveCall(ctx context.Context, c *call) (err error) {
+	s.calls.Add(1)
+	defer s.calls.Add(-1)
 	if c.etcd, err = s.upstream.For(c.caller.cert); err != nil {
 		return err
 	}

@@ -41,7 +41,23 @@ type conn struct {
 	server   *Server
 }
 
-func (c *conn) Read(p []byte) (int, error) { return c.reader.Read(p) }
+func (c *conn) Read(p []byte) (int, error) {
+	n, err := c.reader.Read(p)
+	c.server.traffic.Add(int64(n))
+	return n, err
+}
+
+// Write goes in pieces, so that Shutdown sees a large reply make progress.
+func (c *conn) Write(p []byte) (written int, _ error) {
+	for piece := range slices.Chunk(p, 64<<10) {
+		n, err := c.Conn.Write(piece)
+		c.server.traffic.Add(int64(n))
+		if written += n; err != nil {
+			return written, err
+		}
+	}
+	return written, nil
+}
 
 func (c *conn) Close() error {
 	err := c.Conn.Close()

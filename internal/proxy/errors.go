@@ -115,8 +115,7 @@ var denials = textsOf(
 )
 
 // rejections are raised before a request is proposed, or before any of it is
-// applied. "Database space exceeded" is not one: etcd applies the write that
-// crosses its quota and then reports that error.
+// applied.
 var rejections = textsOf(
 	rpctypes.ErrGRPCEmptyKey, rpctypes.ErrGRPCKeyNotFound, rpctypes.ErrGRPCValueProvided,
 	rpctypes.ErrGRPCLeaseProvided, rpctypes.ErrGRPCTooManyOps, rpctypes.ErrGRPCDuplicateKey,
@@ -138,3 +137,11 @@ func provesNotWritten(err error, blocking bool) bool {
 	return denials[text] || rejections[text] || !blocking && singleStepRejections[text] ||
 		strings.HasPrefix(text, "grpc: received message larger than max") // etcd's limit: the proxy takes replies of any size
 }
+
+// alarms are raised before a write is proposed, or when its turn to be applied
+// has come, so it cannot commit later. But it may have committed: etcd applies the
+// write that crosses its quota, and then reports "database space exceeded".
+var alarms = textsOf(rpctypes.ErrGRPCNoSpace, rpctypes.ErrGRPCCorrupt)
+
+// provesEnded reports whether etcd's error shows that it has finished with the write.
+func provesEnded(err error) bool { return alarms[status.Convert(err).Message()] }

@@ -38,7 +38,7 @@ func (s *Server) newGateway() (http.Handler, error) {
 		MarshalOptions:   protojson.MarshalOptions{UseProtoNames: true},
 		UnmarshalOptions: protojson.UnmarshalOptions{DiscardUnknown: true},
 	}}
-	current, err := s.newMux(runtime.WithMarshalerOption(runtime.MIMEWildcard, marshaler))
+	current, err := s.newMux(runtime.WithMarshalerOption(runtime.MIMEWildcard, ownErrorMarshaler{marshaler}))
 	if err != nil {
 		return nil, err
 	}
@@ -100,7 +100,9 @@ func gatewayMetadata(ctx context.Context) metadata.MD {
 
 func (g gatewayConn) Invoke(ctx context.Context, path string, request, reply any, options ...grpc.CallOption) (err error) {
 	s := g.server
-	c := &call{path: path, method: s.methods[path], caller: callerOf(ctx), md: gatewayMetadata(ctx)}
+	c := &call{path: path, method: s.methods[path], caller: callerOf(ctx), md: gatewayMetadata(ctx), intake: intakeOf(ctx)}
+	c.intake.arrived()
+	defer c.intake.release()
 	defer s.finish(c.method, time.Now(), &err)
 	defer c.free()
 	if err := c.request.encode(request.(proto.Message)); err != nil {
@@ -160,6 +162,11 @@ type gatewayStream struct {
 	grpc.ClientStream
 	ctx context.Context
 	end func(error)
+}
+
+func (g *gatewayStream) SendMsg(request any) error {
+	defer intakeOf(g.ctx).release()
+	return g.ClientStream.SendMsg(request)
 }
 
 func (g *gatewayStream) RecvMsg(reply any) error {

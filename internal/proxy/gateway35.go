@@ -17,7 +17,8 @@ import (
 
 // etcd changed the shape of its gateway's errors in 3.6, and clients written
 // for the old one read fields that are gone. So the proxy follows the version
-// that is behind it.
+// that is behind it. Its own errors keep the old field `error` with any version,
+// because Patroni reads nothing else.
 
 const (
 	versionTTL     = 10 * time.Second
@@ -74,6 +75,16 @@ func oldErrors(base runtime.Marshaler) []runtime.ServeMuxOption {
 			http.Error(w, http.StatusText(code), code)
 		}),
 	}
+}
+
+// ownErrorMarshaler gives the proxy's own errors the old shape, which only adds to the new.
+type ownErrorMarshaler struct{ runtime.Marshaler }
+
+func (m ownErrorMarshaler) Marshal(v any) ([]byte, error) {
+	if st, ok := v.(*spb.Status); ok && strings.HasPrefix(st.Message, "quotaproxy: ") {
+		return oldErrorMarshaler(m).Marshal(v)
+	}
+	return m.Marshaler.Marshal(v)
 }
 
 type oldErrorMarshaler struct{ runtime.Marshaler }

@@ -3,12 +3,15 @@ package proxy
 import (
 	"bufio"
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"log"
 	"net"
 	"net/http"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"github.com/tmc/grpc-websocket-proxy/wsproxy"
@@ -18,9 +21,13 @@ import (
 // statusPath matches the only HTTP requests that go to etcd as HTTP.
 var statusPath = regexp.MustCompile(`^/(version|health|(livez|readyz)(/[\w-]+)?)$`)
 
-type callerKey struct{}
+type (
+	callerKey struct{}
+	intakeKey struct{}
+)
 
 func callerOf(ctx context.Context) *caller { return ctx.Value(callerKey{}).(*caller) }
+func intakeOf(ctx context.Context) *intake { return ctx.Value(intakeKey{}).(*intake) }
 
 func (s *Server) newHTTPServer() (*http.Server, error) {
 	gateway, err := s.newGateway()
@@ -44,8 +51,13 @@ func (s *Server) newHTTPServer() (*http.Server, error) {
 		Handler: s.recovering(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			s.serveHTTP(w, r, gateway)
 		})),
-		Protocols:         &protocols,
-		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: s.limits.MaxStreams},
+		Protocols: &protocols,
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams:      s.limits.MaxStreams,
+			MaxReceiveBufferPerStream: streamWindow,
+			// Requests that wait for a place must not use up the window of one that has it.
+			MaxReceiveBufferPerConnection: 1 << 30,
+		},
 		MaxHeaderBytes:    maxHeaderBytes,
 		ReadHeaderTimeout: greetingTimeout,
 		ErrorLog:          log.New(io.Discard, "", 0), // clients' mistakes, which they are told about
@@ -61,13 +73,7 @@ func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request, gateway http.
 	}
 	switch {
 	case strings.HasPrefix(r.URL.Path, "/v3/"):
-		// Twice the limit leaves room for base64 and field names.
-		limit := 2 * int64(s.limits.MaxRequestBytes)
-		r.Body = http.MaxBytesReader(w, r.Body, limit)
-		if r.Header.Get("Upgrade") != "" {
-			w = limitedUpgrade{w, limit}
-		}
-		gateway.ServeHTTP(w, r)
+		s.serveGateway(w, r, gateway)
 	case !statusPath.MatchString(r.URL.Path):
 		http.NotFound(w, r)
 	case r.Method != http.MethodGet:
@@ -78,8 +84,48 @@ func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request, gateway http.
 	}
 }
 
+// serveGateway bounds what the gateway reads of a request.
+func (s *Server) serveGateway(w http.ResponseWriter, r *http.Request, gateway http.Handler) {
+	ctx, cancel := context.WithCancelCause(r.Context())
+	defer cancel(nil)
+	control := http.NewResponseController(w)
+	in := &intake{tiers: s.tiers, ctx: ctx, evict: func() {
+		cancel(errTooSlow)
+		_ = control.SetReadDeadline(time.Now()) // fails only if the client has gone
+	}}
+	defer in.close()
+	r = r.WithContext(context.WithValue(ctx, intakeKey{}, in))
+	// Twice the limit leaves room for base64 and field names.
+	limit := 2 * int64(s.limits.MaxRequestBytes)
+	r.Body = limitedBody{metered{http.MaxBytesReader(w, r.Body, limit), in}, r.Body}
+	if r.Header.Get("Upgrade") != "" {
+		w = limitedUpgrade{w, limit, in}
+	}
+	gateway.ServeHTTP(w, r)
+}
+
+// limitedBody words its errors for the gateway, which shows their text to the client.
+type limitedBody struct {
+	metered
+	io.Closer
+}
+
+func (b limitedBody) Read(p []byte) (int, error) {
+	n, err := b.metered.Read(p)
+	if errors.Is(err, io.EOF) {
+		b.intake.arrived() // decoding may take a while yet
+	} else if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		err = fmt.Errorf("quotaproxy: request not forwarded: %w", err)
+	} else if errors.Is(err, errTooSlow) {
+		err = errors.New(status.Convert(err).Message())
+	}
+	return n, err
+}
+
 // serveStatus makes a fresh request, so no header of the client's reaches etcd.
 func (s *Server) serveStatus(w http.ResponseWriter, r *http.Request) {
+	s.calls.Add(1)
+	defer s.calls.Add(-1)
 	path := r.URL.Path
 	if query := r.URL.Query(); len(query) > 0 {
 		path += "?" + query.Encode()
@@ -118,7 +164,8 @@ func (s *Server) recovering(next http.Handler) http.Handler {
 // wsproxy reads whole, however large.
 type limitedUpgrade struct {
 	http.ResponseWriter
-	limit int64
+	limit  int64
+	intake *intake
 }
 
 func (u limitedUpgrade) Unwrap() http.ResponseWriter { return u.ResponseWriter }
@@ -128,7 +175,7 @@ func (u limitedUpgrade) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	limited := limitedConn{c, io.LimitReader(buffered.Reader, u.limit)}
+	limited := limitedConn{c, metered{io.LimitReader(buffered.Reader, u.limit), u.intake}}
 	return limited, bufio.NewReadWriter(bufio.NewReader(limited), buffered.Writer), nil
 }
 

@@ -18,6 +18,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -74,6 +75,7 @@ type Server struct {
 	metrics   *metrics
 	methods   map[string]method // by path
 	rights    rights
+	tiers     []*tier
 	etcdAge   etcdAge
 
 	grpc                 *grpc.Server
@@ -84,6 +86,8 @@ type Server struct {
 
 	draining context.Context // ends when Shutdown begins
 	drain    context.CancelFunc
+	calls    atomic.Int64 // that have arrived and have no answer yet
+	traffic  atomic.Int64 // bytes to and from clients, so far
 
 	mu       sync.Mutex
 	conns    map[*conn]struct{}
@@ -107,6 +111,7 @@ func New(o Options) (*Server, error) {
 		log:       o.Log,
 		metrics:   newMetrics(),
 		methods:   knownMethods(),
+		tiers:     newTiers(),
 		grpcConns: newHandoff(),
 		httpConns: newHandoff(),
 		fullLog:   rate.Sometimes{Interval: time.Minute},
@@ -127,7 +132,6 @@ func New(o Options) (*Server, error) {
 		grpc.NumStreamWorkers(streamWorkers),
 		grpc.StaticStreamWindowSize(streamWindow),
 		grpc.StaticConnWindowSize(connWindow),
-		grpc.MaxRecvMsgSize(int(s.limits.MaxRequestBytes)),
 		grpc.MaxHeaderListSize(maxHeaderBytes),
 		grpc.MaxConcurrentStreams(uint32(s.limits.MaxStreams)),
 		grpc.KeepaliveEnforcementPolicy(pingPolicy),
@@ -181,26 +185,5 @@ func (s *Server) Serve(l net.Listener) error {
 		// Most likely out of file descriptors, which closing connections give back.
 		s.fullLog.Do(func() { s.log.Warn("cannot accept a connection", zap.Error(err)) })
 		time.Sleep(50 * time.Millisecond)
-	}
-}
-
-// Shutdown stops accepting, lets calls finish, and ends streams and waiting
-// locks with Unavailable so that their clients resume elsewhere. If ctx ends
-// first, it cuts the remaining connections and returns ctx's error.
-func (s *Server) Shutdown(ctx context.Context) error {
-	s.drain()
-	_, _ = s.grpcConns.Close(), s.httpConns.Close()
-	defer s.closeConns()
-	stopped := make(chan struct{})
-	go func() {
-		defer close(stopped)
-		s.grpc.GracefulStop()
-	}()
-	err := s.http.Shutdown(ctx)
-	select {
-	case <-stopped:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }

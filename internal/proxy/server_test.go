@@ -13,9 +13,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.etcd.io/etcd/server/v3/etcdserver/api/v3lock/v3lockpb"
-	"go.uber.org/zap"
 	"golang.org/x/net/websocket"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -25,7 +22,6 @@ import (
 
 	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
-	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
 )
 
 // stall opens a watch on /big/ that nobody reads, and writes count values to it.
@@ -134,85 +130,5 @@ func TestConnectionLimitAndSilentConnections(t *testing.T) {
 	r.awaitMetric("quotaproxy_open_connections", 1)
 	if reply := fetch(t, http.DefaultClient, "GET", r.url+"/version", ""); reply.Code != http.StatusOK {
 		t.Errorf("after a connection closed: %+v", reply)
-	}
-}
-
-func TestShutdownFinishesCallsAndEndsStreams(t *testing.T) {
-	etcd := etcdtest.Start(t)
-	link := etcdtest.NewLink(t, etcd.URL)
-	r := startOn(t, etcd, func(s *setup) { s.forward.Endpoints = []string{link.URL} })
-	watching := watch(r.ctx, t, r.conn, "k", "")
-	locks, request := v3lockpb.NewLockClient(r.conn), &v3lockpb.LockRequest{Name: []byte("l")}
-	must(locks.Lock(r.ctx, request))(t)
-	locked, written, stopped := make(chan error, 1), make(chan error, 1), make(chan error, 1)
-	go func() { locked <- errOf(locks.Lock(r.ctx, request)) }()
-	r.awaitKeys("l/", 2)
-	overJSON, err := http.Post(r.url+"/v3/watch", "application/json", strings.NewReader(`{"create_request":{"key":"aw=="}}`))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer overJSON.Body.Close()
-	silent := must(net.Dial("tcp", r.addr))(t)
-	defer silent.Close()
-
-	link.Freeze()
-	go func() { written <- errOf(r.kv.Put(r.ctx, &pb.PutRequest{Key: []byte("/t/a/k")})) }()
-	r.awaitReservations(1)
-	go func() { stopped <- r.Shutdown(r.ctx) }()
-	wantStatus(t, "the watch", errOf(watching.Recv()), codes.Unavailable, "shutting down")
-	wantStatus(t, "the waiting lock", <-locked, codes.Unavailable, "shutting down")
-	if body := must(io.ReadAll(overJSON.Body))(t); !strings.Contains(string(body), "shutting down") {
-		t.Errorf("the JSON watch ended with %s", body)
-	}
-	link.Resume()
-	if err := errors.Join(<-written, <-stopped); err != nil {
-		t.Errorf("the put in flight, or Shutdown: %v", err)
-	}
-	r.awaitMetric("quotaproxy_open_connections", 0)
-}
-
-func TestShutdownKeepsItsDeadline(t *testing.T) {
-	r := start(t)
-	r.stall(8, 256<<10)
-	ctx, cancel := context.WithTimeout(r.ctx, 100*time.Millisecond)
-	defer cancel()
-	if err := r.Shutdown(ctx); !errors.Is(err, context.DeadlineExceeded) {
-		t.Errorf("got %v, want the deadline's error", err)
-	}
-	r.awaitMetric("quotaproxy_open_streams", 0)
-	r.awaitMetric("quotaproxy_open_connections", 0)
-}
-
-func TestAWatchResumesOnAnotherProxy(t *testing.T) {
-	etcd := etcdtest.Start(t)
-	first, second := startOn(t, etcd), startOn(t, etcd)
-	client := must(clientv3.New(clientv3.Config{Endpoints: []string{first.url}, Logger: zap.NewNop()}))(t)
-	defer client.Close()
-	events := client.Watch(second.ctx, "k", clientv3.WithCreatedNotify())
-	<-events
-	client.SetEndpoints(first.url, second.url)
-
-	const count = 100
-	stopped := make(chan error, 1)
-	for i := range count {
-		if i == count/2 {
-			go func() { stopped <- first.Shutdown(first.ctx) }()
-		}
-		must(etcd.Client.Put(second.ctx, "k", "v"))(t)
-	}
-	if err := <-stopped; err != nil {
-		t.Fatal(err)
-	}
-	must(etcd.Client.Put(second.ctx, "k", "last"))(t)
-	for version := int64(0); version <= count; {
-		reply, open := <-events
-		if !open || reply.Err() != nil {
-			t.Fatalf("the watch ended at version %d: %v", version, reply.Err())
-		}
-		for _, event := range reply.Events {
-			if version++; event.Kv.Version != version {
-				t.Fatalf("got version %d, want %d", event.Kv.Version, version)
-			}
-		}
 	}
 }

@@ -43,7 +43,7 @@ func (s *Server) relay(down grpc.ServerStream, path string, from *caller, md met
 				cancel(s.panicked("stream", cause))
 			}
 		}()
-		if err := relayRequests(down, up); err != nil {
+		if err := relayRequests(s.newReceiver(down.Context()), up); err != nil {
 			cancel(err)
 		}
 	}()
@@ -75,16 +75,19 @@ func (s *Server) relay(down grpc.ServerStream, path string, from *caller, md met
 }
 
 // relayRequests returns an error if the stream must be cancelled.
-func relayRequests(down grpc.ServerStream, up grpc.ClientStream) error {
+func relayRequests(down *receiver, up grpc.ClientStream) error {
+	defer down.close()
 	var request message
+	defer request.free()
 	for {
-		if err := down.RecvMsg(&request); errors.Is(err, io.EOF) {
+		if err := down.next(&request); errors.Is(err, io.EOF) {
 			return up.CloseSend()
 		} else if err != nil {
 			return err
 		}
 		err := up.SendMsg(&request)
 		request.free()
+		down.release()
 		if errors.Is(err, io.EOF) {
 			return nil // etcd has ended the stream; its status is on the way
 		} else if err != nil {

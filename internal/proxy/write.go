@@ -64,13 +64,11 @@ func (s *Server) serveWrite(ctx context.Context, c *call) (err error) {
 	}
 
 	// A write usually commits even if its client gives up, and only the reply says
-	// when its hold can end. So the request outlives the client.
-	detached, cancel := context.WithTimeoutCause(context.Background(), etcdTimeout, errEtcdSilent)
+	// when its hold can end. So, once sent, the request outlives the client.
+	detached, cancel := context.WithTimeoutCause(upstream.Detach(ctx), etcdTimeout, errEtcdSilent)
 	defer cancel()
 	if err := c.forward(detached); err != nil {
-		if w.ruledOutBy(err) {
-			w.ticket.NotWritten()
-		}
+		w.fail(w.ruledOutBy(err), err)
 		return forWriter(ctx, cmp.Or(context.Cause(detached), err))
 	}
 	return w.settle()
@@ -101,6 +99,18 @@ func (w *write) refuse(verdict error) error {
 func (w *write) ruledOutBy(err error) bool {
 	sentPut := w.ThenPuts && w.ticket.Then == nil || w.ElsePuts && w.ticket.Else == nil
 	return !sentPut || upstream.NeverSent(err) || provesNotWritten(err, w.Blocking)
+}
+
+// fail tells the ticket what is known after forwarding failed with err.
+func (w *write) fail(notWritten bool, err error) {
+	switch {
+	case notWritten:
+		w.ticket.NotWritten()
+	case provesEnded(err):
+		w.ticket.Ended()
+	default:
+		w.ticket.Unknown()
+	}
 }
 
 // settle ends the hold by etcd's reply, and returns the refusal if etcd
@@ -135,6 +145,7 @@ func (w *write) settle() error {
 // forwardBlocking forwards a Lock or Campaign. It may wait for hours, and its
 // client leaves the queue by cancelling, so it ends with the client.
 func (s *Server) forwardBlocking(client context.Context, w *write) error {
+	w.intake.release() // or a queue for one lock could take every place
 	ctx, cancel := s.untilDrain(client)
 	defer cancel(nil)
 	if err := w.forward(ctx); err != nil {
@@ -144,9 +155,7 @@ func (s *Server) forwardBlocking(client context.Context, w *write) error {
 		if mayBeLate || !notWritten && endedBy(client) != nil {
 			notWritten = s.denied(w)
 		}
-		if notWritten {
-			w.ticket.NotWritten()
-		}
+		w.fail(notWritten, err)
 		return forWriter(ctx, err)
 	}
 	if w.method.kind == campaign {

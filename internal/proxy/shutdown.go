@@ -1,0 +1,53 @@
+package proxy
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// The port is quiet once no call has been in flight, and no more than pings have
+// passed, for quietTime.
+const (
+	quietTime  = 500 * time.Millisecond
+	quietBytes = 16 << 10
+)
+
+// Shutdown stops accepting, lets calls finish, and ends streams and waiting
+// locks with Unavailable so that their clients resume elsewhere. If ctx ends
+// first, it cuts the remaining connections and returns ctx's error.
+//
+// Both servers would wait for every client to take its leave, which one that is
+// frozen, or does not read its watch, never does. The other clients have no proxy
+// meanwhile, so whoever is left when the port falls quiet is cut off.
+func (s *Server) Shutdown(ctx context.Context) error {
+	s.drain()
+	_, _ = s.grpcConns.Close(), s.httpConns.Close()
+	defer s.closeConns()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		var servers sync.WaitGroup
+		servers.Go(s.grpc.GracefulStop)
+		servers.Go(func() { _ = s.http.Shutdown(ctx) }) // fails only with ctx's error
+		servers.Wait()
+	}()
+
+	tick := time.NewTicker(quietTime / 20)
+	defer tick.Stop()
+	for busyAt, traffic := time.Now(), s.traffic.Load(); time.Since(busyAt) < quietTime; {
+		select {
+		case <-stopped:
+			return ctx.Err()
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-tick.C:
+		}
+		if now := s.traffic.Load(); s.calls.Load() > 0 || now-traffic > quietBytes {
+			busyAt, traffic = time.Now(), now
+		}
+	}
+	return nil
+}
