@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 )
 
-// etcd is a cluster of one member.
+// etcd is one member.
 type etcd struct {
 	*process
 	address string
@@ -20,25 +20,48 @@ type etcd struct {
 	kv      pb.KVClient
 }
 
-func (l *lab) startEtcd() (e *etcd, err error) {
-	e = &etcd{}
-	var peer string
-	if err := freeAddresses(&e.address, &peer); err != nil {
-		return nil, err
-	}
-	// Waiting for the disk would hide what a proxy costs.
-	e.process, err = l.start("etcd", nil, l.etcd, "--unsafe-no-fsync", "--data-dir="+l.newPath("etcd"), "--log-level=error",
-		"--quota-backend-bytes=8589934592", "--listen-client-urls=http://"+e.address, "--advertise-client-urls=http://"+e.address,
-		"--listen-peer-urls=http://"+peer, "--initial-advertise-peer-urls=http://"+peer, "--initial-cluster=default=http://"+peer)
+// startEtcd starts a cluster of one member.
+func (l *lab) startEtcd() (*etcd, error) {
+	members, err := l.startCluster(1)
 	if err != nil {
 		return nil, err
 	}
-	if err := l.await(e.process, func() error { return l.fetch(e.address, "/readyz", io.Discard) }); err != nil {
+	return members[0], nil
+}
+
+func (l *lab) startCluster(size int) (members []*etcd, err error) {
+	peers, initial := make([]string, size), make([]string, size)
+	var addresses []*string
+	for i := range size {
+		members = append(members, &etcd{})
+		addresses = append(addresses, &members[i].address, &peers[i])
+	}
+	if err := freeAddresses(addresses...); err != nil {
 		return nil, err
 	}
-	e.conn, err = l.dial(e.address)
-	e.kv = pb.NewKVClient(e.conn)
-	return e, err
+	for i, peer := range peers {
+		initial[i] = fmt.Sprintf("%d=http://%s", i, peer)
+	}
+	for i, e := range members {
+		// Waiting for the disk would hide what a proxy costs.
+		e.process, err = l.start("etcd", nil, l.etcd, "--unsafe-no-fsync", "--data-dir="+l.newPath("etcd"), "--log-level=error",
+			"--quota-backend-bytes=8589934592", "--listen-client-urls=http://"+e.address, "--advertise-client-urls=http://"+e.address,
+			"--listen-peer-urls=http://"+peers[i], "--initial-advertise-peer-urls=http://"+peers[i],
+			"--name="+strconv.Itoa(i), "--initial-cluster="+strings.Join(initial, ","))
+		if err != nil {
+			return nil, err
+		}
+	}
+	for _, e := range members {
+		if err := l.await(e.process, func() error { return l.fetch(e.address, "/readyz", io.Discard) }); err != nil {
+			return nil, err
+		}
+		if e.conn, err = l.dial(e.address); err != nil {
+			return nil, err
+		}
+		e.kv = pb.NewKVClient(e.conn)
+	}
+	return members, nil
 }
 
 func (l *lab) dial(address string) (*grpc.ClientConn, error) {

@@ -34,6 +34,8 @@ type section struct {
 var sections = []section{
 	{"requests", benchRequests},
 	{"large", benchLargeRanges},
+	{"intake", benchIntake},
+	{"outages", benchOutages},
 	{"watch", benchWatchers},
 	{"neighbour", benchNeighbour},
 	{"scale", benchScale},
