@@ -29,8 +29,12 @@ const (
 
 	retryPause = 100 * time.Millisecond
 	moveWait   = time.Second     // how long a call that could not leave waits for a move
-	drainTime  = time.Second     // how long calls may take to finish on a member we left
 	settleTime = 2 * time.Second // how long the follower may take to resume after a move
+
+	// Calls get drainTime to finish on a member we left, but not past silentTime
+	// from the probe that it did not answer: their clients want to try again.
+	drainTime  = time.Second
+	silentTime = 2 * time.Second
 )
 
 // health chooses the current member. A move cuts every stream, so it needs proof
@@ -160,7 +164,7 @@ func (h *health) move(next *member) {
 	c := h.cluster
 	h.leftAt[c.current.Load()] = time.Now()
 	h.hangUp()
-	links := c.unlinkAll(next)
+	links, drain := c.unlinkAll(next), min(drainTime, silentTime-time.Since(h.began))
 	c.background.Go(func() {
 		for _, l := range links {
 			l.closeLasting()
@@ -169,7 +173,7 @@ func (h *health) move(next *member) {
 			}
 		}
 		// A member that is shutting down still answers the calls it has.
-		pause(c.ctx, drainTime)
+		pause(c.ctx, drain)
 		for _, l := range links {
 			l.close()
 		}
