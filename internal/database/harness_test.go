@@ -6,14 +6,14 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/proxy/upstream"
 )
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func dial(t *testing.T, client upstream.Client) *upstream.Cluster {
+func dial(t testing.TB, client upstream.Client) *upstream.Cluster {
 	t.Helper()
 	cluster, err := upstream.Dial(client, nil)
 	must(t, err)

@@ -8,11 +8,14 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/client/pkg/v3/transport"
 	"go.etcd.io/etcd/server/v3/embed"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/certtest"
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
 	"github.com/quotaproxy/quotaproxy/internal/proxy/upstream"
 )
@@ -21,13 +24,13 @@ const smallQuota = 4 << 20
 
 func withSmallQuota(cfg *embed.Config) { cfg.QuotaBackendBytes = smallQuota }
 
-func newSampler(t *testing.T, client upstream.Client) *Sampler {
+func newSampler(t testing.TB, client upstream.Client) *Sampler {
 	s := NewSampler(dial(t, client), func() int64 { return smallQuota })
 	t.Cleanup(s.Close)
 	return s
 }
 
-func await(t *testing.T, s *Sampler, what string, holds func(accounting.Database) bool) (db accounting.Database) {
+func await(t testing.TB, s *Sampler, what string, holds func(accounting.Database) bool) (db accounting.Database) {
 	t.Helper()
 	etcdtest.Eventually(t, what, func() error {
 		if db = s.Sample(t.Context()); !holds(db) {
@@ -51,15 +54,20 @@ func fresh(names ...string) func(accounting.Database) bool {
 	}
 }
 
-func TestSamplesEveryMemberFromOneEndpoint(t *testing.T) {
-	var link *etcdtest.Link
-	members := etcdtest.StartCluster(t, withSmallQuota, func(cfg *embed.Config) {
+// startWithLink starts three members. The last has half the quota, and advertises link.
+func startWithLink(t testing.TB) (members []*etcdtest.Etcd, link *etcdtest.Link) {
+	members = etcdtest.StartCluster(t, withSmallQuota, func(cfg *embed.Config) {
 		if cfg.Name == "etcd-2" {
 			link = etcdtest.NewLink(t, cfg.ListenClientUrls[0].String())
 			cfg.AdvertiseClientUrls = []url.URL{{Scheme: "http", Host: strings.TrimPrefix(link.URL, "http://")}}
 			cfg.QuotaBackendBytes = smallQuota / 2
 		}
 	})
+	return members, link
+}
+
+func TestSamplesEveryMemberFromOneEndpoint(t *testing.T) {
+	members, link := startWithLink(t)
 	_, err := members[0].Client.Do(t.Context(), etcdtest.Put("/k", 200_000))
 	must(t, err)
 	s := newSampler(t, at(members[0].URL))
@@ -138,6 +146,17 @@ func TestSamplesWithALoginAndSeesAlarms(t *testing.T) {
 	}
 }
 
+func TestShowsItsCertificateToEveryMember(t *testing.T) {
+	ca := certtest.NewCA(t)
+	pair := ca.Issue("quotaproxy")
+	members := etcdtest.StartCluster(t, func(cfg *embed.Config) {
+		cfg.ListenClientUrls[0].Scheme, cfg.AdvertiseClientUrls[0].Scheme = "https", "https"
+		cfg.ClientTLSInfo = transport.TLSInfo{CertFile: pair.CertFile, KeyFile: pair.KeyFile, TrustedCAFile: ca.File, ClientCertAuth: true}
+	})
+	s := newSampler(t, upstream.Client{Endpoints: []string{members[0].URL}, CAFile: ca.File, CertFile: pair.CertFile, KeyFile: pair.KeyFile})
+	await(t, s, "all members", fresh("etcd-0", "etcd-1", "etcd-2"))
+}
+
 func TestQuotaOnEveryVersion(t *testing.T) {
 	for _, c := range []struct {
 		version                    string
@@ -152,4 +171,22 @@ func TestQuotaOnEveryVersion(t *testing.T) {
 			t.Errorf("%+v: %d", c, got)
 		}
 	}
+}
+
+func BenchmarkSample(b *testing.B) {
+	members, link := startWithLink(b)
+	s := newSampler(b, at(members[0].URL))
+	await(b, s, "all members", fresh("etcd-0", "etcd-1", "etcd-2"))
+	measure := func(b *testing.B) {
+		var slowest time.Duration
+		for b.Loop() {
+			began := time.Now()
+			s.Sample(b.Context())
+			slowest = max(slowest, time.Since(began))
+		}
+		b.ReportMetric(slowest.Seconds()*1000, "slowest-ms")
+	}
+	b.Run("healthy", measure)
+	link.Freeze()
+	b.Run("one-frozen", measure)
 }

@@ -218,6 +218,17 @@ func TestReloadBeforeTheStoredRulesHaveLoaded(t *testing.T) {
 	f.awaitLimits("t/a", "hard 20")
 }
 
+func TestTheDatabaseSectionReloads(t *testing.T) {
+	f, path := newFixture(t), filepath.Join(t.TempDir(), "q.yaml")
+	write(t, path, tenants("10"))
+	f.start(f.open(path))
+	write(t, path, tenants("10")+"database: {mode: hard, quota: 1GiB, tight_at: 50%}\n")
+	f.awaitLog("configuration reloaded")
+	if got, want := f.Enforcer().Policy().Brake(), (keyspace.Database{Mode: keyspace.Hard, Quota: 1 << 30, TightAt: 0.5}); got != want {
+		t.Errorf("the brake has %+v, want %+v", got, want)
+	}
+}
+
 func TestEditDuringStartUpIsLoaded(t *testing.T) {
 	f, path := newFixture(t), filepath.Join(t.TempDir(), "q.yaml")
 	write(t, path, tenants("10"))
