@@ -111,8 +111,8 @@ func (s *Server) serveCall(ctx context.Context, c *call) (err error) {
 		return s.serveWrite(ctx, c)
 	}
 	if c.method.kind == leaseGrant {
-		if err := s.enforcer.AdmitLease(ctx, c.caller.number); err != nil {
-			return admissionStatus(err)
+		if err := s.admitting(ctx, func(ctx context.Context) error { return s.enforcer.AdmitLease(ctx, c.caller.number) }); err != nil {
+			return err
 		}
 	}
 	if c.method.kind == authSwitch {

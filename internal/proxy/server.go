@@ -86,6 +86,8 @@ type Server struct {
 
 	draining context.Context // ends when Shutdown begins
 	drain    context.CancelFunc
+	overdue  context.Context // ends admissionTime later
+	giveUp   context.CancelFunc
 	calls    atomic.Int64 // that have arrived and have no answer yet
 	traffic  atomic.Int64 // bytes to and from clients, so far
 
@@ -125,6 +127,7 @@ func New(o Options) (*Server, error) {
 		return nil, fmt.Errorf("set up the JSON gateway: %w", err)
 	}
 	s.draining, s.drain = context.WithCancel(context.Background())
+	s.overdue, s.giveUp = context.WithCancel(context.Background())
 	s.grpc = grpc.NewServer(
 		grpc.ForceServerCodecV2(rawCodec{}),
 		grpc.UnknownServiceHandler(s.handle),

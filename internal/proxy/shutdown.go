@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -13,6 +14,21 @@ const (
 	quietBytes = 16 << 10
 )
 
+// admissionTime is how long a call may still wait for the enforcer in a shutdown.
+const admissionTime = time.Second
+
+// admitting runs a wait for the enforcer, and returns its error as a status. A
+// call that is queued or paced has not been sent, and is better off on another
+// replica than keeping this one from restarting.
+func (s *Server) admitting(client context.Context, admit func(context.Context) error) error {
+	ctx, cancel := until(s.overdue, client)
+	defer cancel(nil)
+	if err := admit(ctx); err != nil {
+		return cmp.Or(endedBy(ctx), admissionStatus(err))
+	}
+	return nil
+}
+
 // Shutdown stops accepting, lets calls finish, and ends streams and waiting
 // locks with Unavailable so that their clients resume elsewhere. If ctx ends
 // first, it cuts the remaining connections and returns ctx's error.
@@ -22,6 +38,7 @@ const (
 // meanwhile, so whoever is left when the port falls quiet is cut off.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.drain()
+	time.AfterFunc(admissionTime, s.giveUp)
 	_, _ = s.grpcConns.Close(), s.httpConns.Close()
 	defer s.closeConns()
 	ctx, cancel := context.WithCancel(ctx)

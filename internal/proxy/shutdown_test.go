@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -69,6 +70,35 @@ func TestShutdownKeepsItsDeadline(t *testing.T) {
 		t.Errorf("got %v, want the deadline's error", err)
 	}
 	r.awaitMetric("quotaproxy_open_connections", 0)
+}
+
+func TestShutdownTurnsAwayAWriteThatIsStillQueued(t *testing.T) {
+	etcd := etcdtest.Start(t)
+	link := etcdtest.NewLink(t, etcd.URL)
+	r := startOn(t, etcd, func(s *setup) { s.forward.Endpoints = []string{link.URL} })
+	link.Freeze()
+	sent, queued, stopped := make(chan error, 1), make(chan error, 1), make(chan error, 1)
+	put := func(key string) error {
+		return errOf(r.kv.Put(r.ctx, &pb.PutRequest{Key: []byte(key), Value: tooBig[100:]}))
+	}
+	r.rights.mu.Lock()
+	r.rights.authUntil = time.Now().Add(time.Hour) // or the second would wait for the link instead
+	r.rights.mu.Unlock()
+	go func() { sent <- put("/t/a/sent") }()
+	r.awaitReservations(1)
+	go func() { queued <- put("/t/a/queued") }()
+	etcdtest.Eventually(t, "the second put to queue", func() error {
+		if h := r.enforcer.Health(); h.Waiting != 1 {
+			return fmt.Errorf("%+v", h)
+		}
+		return nil
+	})
+	go func() { stopped <- r.Shutdown(r.ctx) }()
+	wantStatus(t, "the queued put", <-queued, codes.Unavailable, "shutting down")
+	link.Resume()
+	if err := errors.Join(<-sent, <-stopped); err != nil {
+		t.Errorf("the put in flight, or Shutdown: %v", err)
+	}
 }
 
 func TestShutdownDoesNotWaitForStuckClients(t *testing.T) {

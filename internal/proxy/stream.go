@@ -13,8 +13,13 @@ var bothWays = &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}
 
 // untilDrain returns a context that also ends when Shutdown begins.
 func (s *Server) untilDrain(parent context.Context) (context.Context, context.CancelCauseFunc) {
+	return until(s.draining, parent)
+}
+
+// until returns a context that also ends, with errDraining, when a stage of Shutdown does.
+func until(stage, parent context.Context) (context.Context, context.CancelCauseFunc) {
 	ctx, cancel := context.WithCancelCause(parent)
-	stop := context.AfterFunc(s.draining, func() { cancel(errDraining) })
+	stop := context.AfterFunc(stage, func() { cancel(errDraining) })
 	return ctx, func(cause error) {
 		stop()
 		cancel(cause)

@@ -44,8 +44,11 @@ func (s *Server) serveWrite(ctx context.Context, c *call) (err error) {
 		return err
 	}
 	authorize := func(ctx context.Context) error { return s.rights.check(ctx, w) }
-	if w.ticket, err = s.enforcer.Admit(ctx, &w.Write, authorize); err != nil {
-		return admissionStatus(err)
+	if err := s.admitting(ctx, func(ctx context.Context) (err error) {
+		w.ticket, err = s.enforcer.Admit(ctx, &w.Write, authorize)
+		return err
+	}); err != nil {
+		return err
 	}
 	defer w.ticket.Unknown() // unless settled below; covers a panic too
 
