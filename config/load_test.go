@@ -147,6 +147,7 @@ func TestFaultsNameTheirPlaceAndCause(t *testing.T) {
 		{rule + "max_write_rate: 4MiB", `is not a rate`},
 		{rule + "reserve: 1MiB", `reserve: only a kubernetes rule`},
 		{rule + "except: /", `:3: rule "a": prefixes[0]: "/a/" can match nothing`},
+		{"quotas:\n  - name: a\n    prefixes:\n      - 'orders:{shop}{id}'\n", `:4: rule "a": prefixes[0]: in "orders:{shop}{id}", nothing stands between {shop} and {id}`},
 		{rule + "except: /a/x, /a/y", `could be one prefix or several`},
 		{rule + "except: “/a/x”", `typographic quotes`},
 		{rule + "except:\n      -\n", `except[0]: the entry is empty`},

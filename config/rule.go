@@ -4,7 +4,7 @@ package config
 // by Kubernetes.
 type Rule struct {
 	Name string `json:"name" yaml:"name"`
-	// Prefixes may use * and {name} for a whole segment. Each value of {name} gets its own group.
+	// Prefixes may use * and {name}, which end at the next literal character. Each value of {name} gets its own group.
 	Prefixes []string `json:"prefixes,omitempty" yaml:"prefixes,omitempty,flow"`
 	Ranges   []Range  `json:"ranges,omitempty" yaml:"ranges,omitempty,flow"`
 	// Except lists prefixes that are left out.

@@ -166,7 +166,7 @@ func (r *Rules) checkSize(c *compiled) error {
 		prefixes = c.Kubernetes.Roots()
 	}
 	for _, text := range slices.Concat(prefixes, c.Except) {
-		r.segments += 1 + strings.Count(text, "/")
+		r.segments += 1 + max(strings.Count(text, "/"), strings.Count(text, "*")+strings.Count(text, "{"))
 	}
 	r.exceptPairs += len(c.Except) * (len(prefixes) + len(c.Ranges))
 	switch {
@@ -196,11 +196,11 @@ func (r *Rules) addPrefixes(c *compiled, except []pattern) error {
 			return c.fail(item(field, i), fmt.Errorf("%q and %q must capture the same names, which name the rule's groups", text, first.text))
 		}
 		for _, e := range except {
-			if e.covers(p) {
+			if e.covers(&p) {
 				return c.fail(item(field, i), fmt.Errorf("%q can match nothing: except leaves out %q", text, e.text))
 			}
 		}
-		s := &selector{rule: c}
+		s := &selector{rule: c, pattern: &p}
 		for _, name := range first.names {
 			s.captures = append(s.captures, p.captures[name])
 		}

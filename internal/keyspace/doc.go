@@ -5,10 +5,10 @@
 // limit. A rule makes one group, named after it, or one for each value it
 // captures: "tenants/acme". A key may be in several groups.
 //
-// A pattern is a key prefix in which a whole segment, the text between two
-// slashes, may be "*" or "{name}". Either matches any non-empty segment;
-// "{name}" also captures it. A captured value therefore never holds a slash,
-// and a group's name can be taken apart again by counting segments.
+// A pattern is a key prefix that may hold "*" and "{name}". Either matches up to
+// the pattern's next character, and "{name}" also captures what it matched.
+// Neither crosses a slash, so a captured value never holds one, and a group's
+// name can be taken apart again by counting segments.
 //
 // An override changes the limits of some of a rule's groups. Policy stacks
 // the rule, its overrides, ResourceQuotas and the overrides stored in etcd.

@@ -1,9 +1,6 @@
 package keyspace
 
-import (
-	"slices"
-	"strings"
-)
+import "slices"
 
 // Encloses reports whether the rule at index outer of List plainly selects every
 // key that the rule at inner does. When in doubt it says no.
@@ -14,10 +11,10 @@ func (r *Rules) Encloses(outer, inner int) bool {
 		return false
 	}
 	outside := func(p pattern) bool {
-		return !slices.ContainsFunc(out.patterns, func(o pattern) bool { return o.covers(p) })
+		return !slices.ContainsFunc(out.patterns, func(o pattern) bool { return o.covers(&p) })
 	}
 	for _, keys := range in.Ranges {
-		if !slices.ContainsFunc(out.Ranges, keys.within) && outside(pattern{segments: strings.Split(keys.commonPrefix(), "/")}) {
+		if !slices.ContainsFunc(out.Ranges, keys.within) && outside(pattern{literals: []string{keys.commonPrefix()}}) {
 			return false
 		}
 	}

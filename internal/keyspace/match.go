@@ -88,7 +88,7 @@ func (m *Matches) group(key []byte, h hit) (Match, bool) {
 	}
 	name := append(m.names, c.name...)
 	for _, index := range h.captures {
-		name = appendEscaped(append(name, '/'), nthSegment(key, index))
+		name = appendEscaped(append(name, '/'), h.pattern.taken(key, index))
 	}
 	if unit != nil {
 		name = appendEscaped(append(name, '/'), unit)
@@ -99,12 +99,4 @@ func (m *Matches) group(key []byte, h hit) (Match, bool) {
 	group := slices.Clip(name[len(m.names):])
 	m.names = name
 	return Match{group, object}, true
-}
-
-func nthSegment(key []byte, n int) []byte {
-	at := 0
-	for range n {
-		at = segmentEnd(key, at) + 1
-	}
-	return key[at:segmentEnd(key, at)]
 }

@@ -65,6 +65,20 @@ func TestPrefixesAndRanges(t *testing.T) {
 	}
 }
 
+func TestCapturesEndAtAnyCharacter(t *testing.T) {
+	expectGroups(t, compile(t,
+		rule{Name: "shops", Prefixes: []string{"orders:{shop}:", "vec-{shop}/", "log.*.{shop}", "é{shop}→"}, Except: []string{"orders:*:tmp"}},
+		rule{Name: "pairs", Prefixes: []string{"{app}-{env}.db"}},
+		rule{Name: "hosted", Kubernetes: &kube{Prefixes: []string{"/cluster-{id}"}}},
+	), map[string]string{
+		"orders:shop3:17": "shops/shop3", "orders:a-b.c:1:2": "shops/a-b.c", "orders:shop3:tmp1": "",
+		"orders:shop3": "", "orders::17": "", "orders:a/b:17": "",
+		"vec-a-b/1": "shops/a-b", "log.eu.a.b/1": "shops/a.b", "éa←b→": "shops/a←b",
+		"web-eu-1.db": "pairs/web/eu-1", "web-eu.1.db": "",
+		"/cluster-7/pods/a/p": "hosted/7/a",
+	})
+}
+
 func TestKubernetesOptions(t *testing.T) {
 	expectGroups(t, compile(t,
 		rule{Name: "ns", Kubernetes: &kube{Prefixes: []string{"/kubernetes.io", "/openshift.io/"}, ExceptResources: []string{"leases"}}},
@@ -130,7 +144,10 @@ func TestCompileRefuses(t *testing.T) {
 	tenants := []string{"/t/{x}/"}
 	for want, r := range map[string]rule{
 		"name: a name is made of":             {Name: "a/b", Prefixes: tenants},
-		"whole segment":                       {Name: "a", Prefixes: []string{"/t/team-*"}},
+		"nothing stands between {x} and {y}":  {Name: "a", Prefixes: []string{"/t/{x}{y}/"}},
+		"nothing stands between * and *":      {Name: "a", Prefixes: tenants, Except: []string{"/t/**"}},
+		"braces must enclose a name":          {Name: "a", Prefixes: []string{"/t/{x/"}},
+		"except leaves out \"o:*:\"":          {Name: "a", Prefixes: []string{"o:eu-{x}:"}, Except: []string{"o:*:"}},
 		"captures {x} twice":                  {Name: "a", Prefixes: []string{"/{x}/{x}/"}},
 		"prefixes[1]: \"/u/\" and":            {Name: "a", Prefixes: []string{"/t/{x}/", "/u/"}},
 		"a range captures nothing":            {Name: "a", Prefixes: tenants, Ranges: []keyspace.Range{{Start: "a", End: "b"}}},
@@ -180,7 +197,7 @@ func manyRules(t testing.TB, n int) *keyspace.Rules {
 	for i := 1; i < n; i++ {
 		r, root := rule{Name: fmt.Sprint("r", i)}, fmt.Sprint("/app", i)
 		if i%2 == 1 {
-			r.Prefixes, r.Except = []string{root + "/{tenant}/"}, []string{root + "/*/tmp/"}
+			r.Prefixes, r.Except = []string{root + "/{tenant}/", root + ":{tenant}:"}, []string{root + "/*/tmp/"}
 		} else {
 			r.Ranges = []keyspace.Range{{Start: root + "/a", End: root + "/n"}}
 		}
@@ -192,6 +209,7 @@ func manyRules(t testing.TB, n int) *keyspace.Rules {
 var shapes = []struct{ name, key string }{
 	{"kubernetes", "/registry/configmaps/team-a/kube-root-ca.crt"},
 	{"pattern", "/app1/acme/orders/2031-10-01T10:00:00Z"},
+	{"colons", "/app1:acme:orders:2031-10-01T10:00:00Z"},
 	{"range", "/app2/customers/acme/orders/2031-10-01T10:00:00Z"},
 }
 

@@ -13,10 +13,21 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
+var wildcards = regexp.MustCompile(`\*|\{x\}`)
+
 // naivePattern matches with a regular expression, and returns what was
 // captured and what follows the match.
 func naivePattern(pattern, key string) (captured, rest string, ok bool) {
-	expression := strings.NewReplacer(`\{x\}`, `([^/]+)`, `\*`, `[^/]+`).Replace(regexp.QuoteMeta(pattern))
+	var expression string
+	literals := wildcards.Split(pattern, -1)
+	for i, wildcard := range wildcards.FindAllString(pattern, -1) {
+		class := fmt.Sprintf(`[^/\x%x]+`, (literals[i+1] + "/")[0])
+		if wildcard != "*" {
+			class = "(" + class + ")"
+		}
+		expression += regexp.QuoteMeta(literals[i]) + class
+	}
+	expression += regexp.QuoteMeta(literals[len(literals)-1])
 	parts := regexp.MustCompile("^" + expression).FindStringSubmatch(key)
 	if parts == nil {
 		return "", "", false
@@ -73,7 +84,7 @@ func naiveGroups(r rule, key string) (names []string) {
 }
 
 // Few and similar words, so that patterns collide with keys and with each other.
-var words = []string{"a", "ab", "b", "events", "services", "x.io", "%"}
+var words = []string{"a", "ab", "b", "events", "services", "x.io", "%", "a:b", "a:a:", ":a", "a-b:a"}
 
 func path(least, most int, words ...string) *rapid.Generator[string] {
 	return rapid.Map(rapid.SliceOfN(rapid.SampledFrom(words), least, most), func(s []string) string { return "/" + strings.Join(s, "/") })
@@ -81,11 +92,12 @@ func path(least, most int, words ...string) *rapid.Generator[string] {
 
 func drawRule(t *rapid.T, name string) rule {
 	r := rule{Name: name}
-	patterns := path(1, 3, "a", "ab", "b", "*", "")
+	patterns := path(1, 3, "a", "ab", "b", "*", "", "*:", "a*", "*-*:a")
 	if rapid.Bool().Draw(t, "captures") {
 		patterns = rapid.Custom(func(t *rapid.T) string {
-			return rapid.SampledFrom([]string{"", "/a", "/*", "/ab/*"}).Draw(t, "before") + "/{x}" +
-				rapid.SampledFrom([]string{"", "/", "/a", "/*"}).Draw(t, "after")
+			return rapid.SampledFrom([]string{"", "/a", "/*", "/ab/*"}).Draw(t, "before") +
+				rapid.SampledFrom([]string{"/", "/", "/a", "/*:"}).Draw(t, "lead") + "{x}" +
+				rapid.SampledFrom([]string{"", "/", "/a", "/*", ":", ":a", "b", ".*"}).Draw(t, "after")
 		})
 	} else {
 		for range rapid.IntRange(0, 2).Draw(t, "ranges") {
@@ -108,12 +120,45 @@ func drawRule(t *rapid.T, name string) rule {
 	return r
 }
 
-func TestMatchAgreesWithNaiveMatcher(t *testing.T) {
+func seed(t *testing.T) {
+	t.Helper()
 	if seed := flag.Lookup("rapid.seed"); seed.Value.String() == "0" {
 		if err := seed.Value.Set("1"); err != nil {
 			t.Fatal(err)
 		}
 	}
+}
+
+// A wrong yes would also refuse a valid rule, as one that its except leaves empty.
+func TestAnEnclosingPatternMatchesEveryKeyOfTheOther(t *testing.T) {
+	seed(t)
+	patterns := rapid.StringMatching(`\*?([a:/]\*?){0,3}`)
+	enclosed := 0
+	rapid.Check(t, func(t *rapid.T) {
+		for range 30 {
+			outer, inner := patterns.Draw(t, "outer"), patterns.Draw(t, "inner")
+			rules, err := keyspace.Compile([]rule{{Name: "outer", Prefixes: []string{outer}}, {Name: "inner", Prefixes: []string{inner}}})
+			if err != nil {
+				t.Fatal(err)
+			}
+			if !rules.Encloses(0, 1) {
+				continue
+			}
+			enclosed++
+			for _, filling := range []string{"b", "a", ":", "b:b", "bab"} {
+				if key := strings.ReplaceAll(inner, "*", filling); slices.Equal(groups(rules, key, new(keyspace.Matches)), []string{"inner"}) {
+					t.Fatalf("%q is said to enclose %q, but does not match %q", outer, inner, key)
+				}
+			}
+		}
+	})
+	if enclosed < 100 {
+		t.Errorf("only %d pairs enclosed each other", enclosed)
+	}
+}
+
+func TestMatchAgreesWithNaiveMatcher(t *testing.T) {
+	seed(t)
 	var buf keyspace.Matches
 	rapid.Check(t, func(t *rapid.T) {
 		var list []rule

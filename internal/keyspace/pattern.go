@@ -1,40 +1,83 @@
 package keyspace
 
 import (
+	"bytes"
 	"fmt"
-	"slices"
 	"strings"
+	"unicode/utf8"
 )
 
-// wildcard is how a parsed pattern spells both "*" and "{name}".
-const wildcard = "*"
-
-// pattern is a parsed prefix.
+// pattern is a parsed prefix: literals, with a wildcard between each two. Both
+// "*" and "{name}" are wildcards.
+//
+// A wildcard takes at least one byte. It ends at its stop, which is the first
+// character of the literal after it, or at a slash if that comes sooner. It never
+// tries a later stop, so a key matches in one way only and with no backtracking.
 type pattern struct {
 	text     string
-	segments []string       // a literal last segment need only begin the key's
-	captures map[string]int // name → index in segments
+	literals []string       // only the first and the last can be empty
+	stops    [][]byte       // stops[i] ends the wildcard that follows literals[i]
+	captures map[string]int // name → index in stops
 	names    []string       // of the captures, left to right
 }
 
 func parsePattern(text string) (pattern, error) {
-	p := pattern{text: text, segments: strings.Split(text, "/"), captures: map[string]int{}}
-	for i, segment := range p.segments {
-		if segment == wildcard || !strings.ContainsAny(segment, "{}*") {
-			continue
+	p := pattern{text: text, captures: map[string]int{}}
+	for rest, previous := text, ""; ; {
+		at := strings.IndexAny(rest, "{}*")
+		if at < 0 {
+			p.addLiteral(rest)
+			return p, nil
 		}
-		name, opened := strings.CutPrefix(segment, "{")
-		name, closed := strings.CutSuffix(name, "}")
-		if !opened || !closed || !validName(name) {
-			return p, fmt.Errorf("in %q, * and {name} must each be a whole segment, as in /t/{tenant}/", text)
+		p.addLiteral(rest[:at])
+		wildcard := "*"
+		if rest[at] != '*' {
+			name, _, closed := strings.Cut(rest[at+1:], "}")
+			if rest[at] != '{' || !closed || !validName(name) {
+				return p, fmt.Errorf("in %q, braces must enclose a name of letters, digits, '.', '_' and '-', as in /t/{tenant}/", text)
+			}
+			if _, seen := p.captures[name]; seen {
+				return p, fmt.Errorf("%q captures {%s} twice", text, name)
+			}
+			wildcard, p.captures[name], p.names = "{"+name+"}", len(p.stops), append(p.names, name)
 		}
-		if _, seen := p.captures[name]; seen {
-			return p, fmt.Errorf("%q captures {%s} twice", text, name)
+		if at == 0 && previous != "" {
+			return p, fmt.Errorf("in %q, nothing stands between %s and %s, so the first has no end: put the character that separates them in keys between them",
+				text, previous, wildcard)
 		}
-		p.segments[i], p.captures[name] = wildcard, i
-		p.names = append(p.names, name)
+		rest, previous = rest[at+len(wildcard):], wildcard
 	}
-	return p, nil
+}
+
+func (p *pattern) addLiteral(literal string) {
+	if len(p.literals) > 0 {
+		stop := []byte{'/'}
+		if _, n := utf8.DecodeRuneInString(literal); n > 0 {
+			stop = []byte(literal[:n])
+		}
+		p.stops = append(p.stops, stop)
+	}
+	p.literals = append(p.literals, literal)
+}
+
+// wildcardEnd returns where a wildcard that begins at key[at] ends.
+func wildcardEnd(key []byte, at int, stop []byte) int {
+	if stop[0] != '/' {
+		if i := bytes.Index(key[at:], stop); i >= 0 {
+			key = key[:at+i]
+		}
+	}
+	return segmentEnd(key, at)
+}
+
+// taken returns what the nth wildcard takes of a key that p matches.
+func (p *pattern) taken(key []byte, n int) []byte {
+	var start, end int
+	for i, stop := range p.stops[:n+1] {
+		start = end + len(p.literals[i])
+		end = wildcardEnd(key, start, stop)
+	}
+	return key[start:end]
 }
 
 func validName(name string) bool {
@@ -43,32 +86,32 @@ func validName(name string) bool {
 	})
 }
 
-// covers reports whether p matches every key that o matches.
-func (p pattern) covers(o pattern) bool {
-	if len(p.segments) > len(o.segments) {
-		return false
-	}
-	for i, segment := range p.segments {
-		other := o.segments[i]
-		switch {
-		case segment == wildcard:
-			if other == "" {
-				return false
+// covers reports whether p matches every key that o matches. It matches p against
+// o itself, where a wildcard of o can only be swallowed by one of p's.
+func (p *pattern) covers(o *pattern) bool {
+	rest, ok := strings.CutPrefix(o.literals[0], p.literals[0])
+	passed := 0 // of o's wildcards
+	for i := 0; ok && i < len(p.stops); i++ {
+		stop := p.stops[i]
+		end := wildcardEnd([]byte(rest), 0, stop)
+		empty := end == 0
+		for end == len(rest) && passed < len(o.stops) {
+			if stop[0] != '/' && !bytes.Equal(stop, o.stops[passed]) {
+				return false // o's wildcard may hold the stop
 			}
-		case i == len(p.segments)-1:
-			if !strings.HasPrefix(other, segment) {
-				return false
-			}
-		case segment != other:
-			return false
+			passed++
+			rest, empty = o.literals[passed], false
+			end = wildcardEnd([]byte(rest), 0, stop)
 		}
+		rest, ok = strings.CutPrefix(rest[end:], p.literals[i+1])
+		ok = ok && !empty
 	}
-	return true
+	return ok
 }
 
 // coversRange reports whether p is a plain prefix that holds all of r.
-func (p pattern) coversRange(r Range) bool {
-	if slices.Contains(p.segments, wildcard) || !strings.HasPrefix(r.Start, p.text) {
+func (p *pattern) coversRange(r Range) bool {
+	if len(p.stops) > 0 || !strings.HasPrefix(r.Start, p.text) {
 		return false
 	}
 	end := []byte(p.text)

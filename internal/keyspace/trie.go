@@ -9,7 +9,8 @@ import (
 type selector struct {
 	rule     *compiled
 	except   bool
-	captures []int // the key's segments that name the group, in the name's order
+	pattern  *pattern
+	captures []int // the pattern's wildcards that name the group, in the name's order
 }
 
 // node is a radix trie of every rule's patterns. A key is walked once however
@@ -18,28 +19,29 @@ type node struct {
 	label     string // what the edge into this node consumes; "" after a wildcard
 	firsts    []byte // firsts[i] == children[i].label[0]
 	children  []*node
-	wildcard  *node
+	wildcards []*node     // one for each stop
+	stop      []byte      // of the wildcard that leads here, if one does
 	selectors []*selector // of the patterns that end here
 }
 
 func (n *node) insert(p pattern, s *selector) {
-	literal := ""
-	for i, segment := range p.segments {
-		if i > 0 {
-			literal += "/"
-		}
-		if segment != wildcard {
-			literal += segment
-			continue
-		}
-		n, literal = n.descend(literal), ""
-		if n.wildcard == nil {
-			n.wildcard = &node{}
-		}
-		n = n.wildcard
+	n = n.descend(p.literals[0])
+	for i, stop := range p.stops {
+		n = n.wildcard(stop).descend(p.literals[i+1])
 	}
-	n = n.descend(literal)
 	n.selectors = append(n.selectors, s)
+}
+
+// wildcard returns the node that a wildcard with this stop leads to, making it if need be.
+func (n *node) wildcard(stop []byte) *node {
+	for _, w := range n.wildcards {
+		if bytes.Equal(w.stop, stop) {
+			return w
+		}
+	}
+	w := &node{stop: stop}
+	n.wildcards = append(n.wildcards, w)
+	return w
 }
 
 // descend returns the node that literal leads to, making it if need be.
@@ -71,8 +73,10 @@ func (n *node) walk(key []byte, at int, buf *Matches) {
 		if at == len(key) {
 			return
 		}
-		if n.wildcard != nil && key[at] != '/' {
-			n.wildcard.walk(key, segmentEnd(key, at), buf)
+		for _, w := range n.wildcards {
+			if end := wildcardEnd(key, at, w.stop); end > at {
+				w.walk(key, end, buf)
+			}
 		}
 		i := 0
 		for i < len(n.firsts) && n.firsts[i] != key[at] {

@@ -88,14 +88,14 @@ func TestStore(t *testing.T) {
 			t.Fatal(err)
 		}
 		for want, bad := range map[string]keyspace.Rule{
-			"nothing to set":      {Name: "x"},
-			"negative":            change("x", maxBytes(-1)),
-			"a name is made of":   change("x/y", maxBytes(1), "/x/"),
-			"whole segment":       change("x", maxBytes(1), "/x*"),
-			"not UTF-8":           change("x", maxBytes(1), "/\xff"),
-			"is a glob":           change("t/*", maxBytes(1)),
-			"starts with a rule":  change("/t/acme", maxBytes(1)),
-			"as `quotaproxy usag": change("t/a\n", maxBytes(1)),
+			"nothing to set":         {Name: "x"},
+			"negative":               change("x", maxBytes(-1)),
+			"a name is made of":      change("x/y", maxBytes(1), "/x/"),
+			"nothing stands between": change("x", maxBytes(1), "/x**"),
+			"not UTF-8":              change("x", maxBytes(1), "/\xff"),
+			"is a glob":              change("t/*", maxBytes(1)),
+			"starts with a rule":     change("/t/acme", maxBytes(1)),
+			"as `quotaproxy usag":    change("t/a\n", maxBytes(1)),
 		} {
 			if _, err := store.Set(ctx, bad, 0); err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("got %v, want %s", err, want)
