@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
+	"github.com/quotaproxy/quotaproxy/test/harness"
 )
 
 // fault is what goes wrong in a round.
@@ -19,12 +20,8 @@ type fault struct {
 
 var faults = []fault{
 	{name: "kill -9", during: func(r *round) { r.crashed.Restart() }},
-	{name: "SIGTERM", during: func(r *round) {
-		if code := r.crashed.Stop(); code != 0 {
-			r.Fatalf("the proxy exited with %d", code)
-		}
-		r.crashed.Restart()
-	}},
+	{name: "SIGTERM", during: (*round).terminate},
+	{name: "SIGTERM with stuck clients", during: (*round).stopWithStuckClients},
 	{name: "writes and compaction while down", during: func(r *round) {
 		r.crashed.Kill()
 		r.await("direct writes", r.writes[directGroup], r.writes[directGroup].Load()+10)
@@ -54,20 +51,40 @@ var faults = []fault{
 		r.outage((*proxy).Freeze, (*proxy).Thaw)
 	}},
 	{name: "link cut", during: func(r *round) {
-		r.outage(func(p *proxy) { p.link.Cut() }, (*proxy).resume)
+		r.outage(onLinks((*etcdtest.Link).Cut), resume)
 	}},
 	{name: "link silent", during: func(r *round) {
-		r.outage(func(p *proxy) { p.link.Freeze() }, (*proxy).resume)
+		r.outage(onLinks((*etcdtest.Link).Freeze), resume)
 	}},
 	{name: "watch held back", during: func(r *round) {
-		r.outage(func(p *proxy) { p.link.HoldWatch() }, (*proxy).resume)
+		r.outage(onLinks((*etcdtest.Link).HoldWatch), resume)
 	}},
-	{name: "etcd killed", during: func(r *round) { r.etcd.Restart() }},
+	{name: "etcd killed", during: func(r *round) { r.restartEtcd(func(*harness.Member) {}) }},
+	{name: "member lags", during: (*round).lagMember},
+	{name: "member frozen", during: (*round).freezeMember},
+	{name: "wide delete", during: func(r *round) { r.removeWide(false) }},
+	{name: "wide lease revoke", during: func(r *round) { r.removeWide(true) }},
 	{name: "restore", before: func(r *round) { r.restore() }},
 	{name: "restore with a bump", before: func(r *round) { r.restore("--bump-revision=1000000", "--mark-compacted") }},
 }
 
-func (p *proxy) resume() { p.link.Resume() }
+// onLinks does the same to a proxy's link to each member.
+func onLinks(do func(*etcdtest.Link)) func(*proxy) {
+	return func(p *proxy) {
+		for _, link := range p.links {
+			do(link)
+		}
+	}
+}
+
+var resume = onLinks((*etcdtest.Link).Resume)
+
+func (r *round) terminate() {
+	if code := r.crashed.Stop(); code != 0 {
+		r.Fatalf("the proxy exited with %d", code)
+	}
+	r.crashed.Restart()
+}
 
 // outage lasts up to 3.5 s: often long enough for a stale ledger, and well within
 // the grace period, after which a late write may pass the limit.
@@ -84,11 +101,12 @@ func (r *round) outage(begin, end func(*proxy)) {
 // stopped. Traffic begins before either has noticed.
 func (r *round) restore(flags ...string) {
 	r.crashed.Kill()
-	old := r.etcd.DataDir
-	r.etcd.Restore(r.snapshot, flags...)
-	r.check(os.RemoveAll(old))
-	r.check(os.Rename(r.etcd.DataDir, old))
-	r.etcd.DataDir = old
-	r.etcd.Restart()
+	r.restartEtcd(func(m *harness.Member) {
+		old := m.DataDir
+		m.Restore(r.snapshot, flags...)
+		r.check(os.RemoveAll(old))
+		r.check(os.Rename(m.DataDir, old))
+		m.DataDir = old
+	})
 	r.crashed.Restart()
 }

@@ -28,6 +28,7 @@ var (
 const configuration = `
 data_dir: %q
 when_stale: reject
+shutdown_timeout: 1h
 audit_interval: 5s
 admin: {pprof: true}
 quotas:
@@ -41,7 +42,7 @@ const snapshotEvery = 5
 type proxy struct {
 	*harness.Proxy
 	group, dataDir string
-	link           *etcdtest.Link
+	links          []*etcdtest.Link // to each member
 	client         *clientv3.Client
 }
 
@@ -50,7 +51,8 @@ type proxy struct {
 type soak struct {
 	*testing.T
 	random          *rand.Rand
-	etcd            *harness.Member
+	cluster         *harness.Cluster
+	etcd            *harness.Member // the one that is written and read directly
 	steady, crashed *proxy
 	proxies         []*proxy
 	snapshot        string
@@ -60,9 +62,10 @@ type soak struct {
 
 func TestSoak(t *testing.T) {
 	s := &soak{
-		T: t, random: rand.New(rand.NewPCG(*seed, 0)), etcd: harness.StartEtcd(t),
+		T: t, random: rand.New(rand.NewPCG(*seed, 0)), cluster: harness.StartCluster(t),
 		snapshot: filepath.Join(t.TempDir(), "snapshot.db"), outcomes: map[outcome]int{},
 	}
+	s.etcd = s.cluster.Members[0]
 	s.steady, s.crashed = s.startProxy(steadyGroup), s.startProxy(crashedGroup)
 	s.proxies = []*proxy{s.steady, s.crashed}
 	t.Logf("seed %d, etcd %s", *seed, harness.EtcdVersion())
@@ -106,8 +109,13 @@ func TestSoak(t *testing.T) {
 }
 
 func (s *soak) startProxy(group string) *proxy {
-	p := &proxy{group: group, dataDir: filepath.Join(s.TempDir(), "data"), link: etcdtest.NewLink(s, s.etcd.URL)}
-	p.Proxy = harness.StartProxy(s, fmt.Sprintf(configuration, p.dataDir, limit), p.link.URL)
+	p := &proxy{group: group, dataDir: filepath.Join(s.TempDir(), "data")}
+	var endpoints []string
+	for _, m := range s.cluster.Members {
+		link := etcdtest.NewLink(s, m.URL)
+		p.links, endpoints = append(p.links, link), append(endpoints, link.URL)
+	}
+	p.Proxy = harness.StartProxy(s, fmt.Sprintf(configuration, p.dataDir, limit), endpoints...)
 	p.WaitReady()
 	return p
 }

@@ -135,7 +135,8 @@ func passing(err error) bool {
 	if etcd, ok := errors.AsType[rpctypes.EtcdError](err); ok {
 		code = etcd.Code()
 	}
-	// etcd's raft layer reports an expired deadline under the code Unknown.
+	// etcd's raft layer reports an expired deadline under the code Unknown, and
+	// also a write that it drops while the leader changes.
 	return code == codes.Unavailable || code == codes.DeadlineExceeded || errors.Is(err, context.Canceled) ||
-		strings.HasSuffix(err.Error(), context.DeadlineExceeded.Error())
+		strings.HasSuffix(err.Error(), context.DeadlineExceeded.Error()) || strings.HasSuffix(err.Error(), "raft proposal dropped")
 }

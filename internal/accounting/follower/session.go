@@ -157,6 +157,7 @@ func (s *session) read() error {
 		if err := s.deliver(&r); err != nil {
 			return err
 		}
+		r.trim()
 	}
 }
 

@@ -16,7 +16,7 @@ import (
 // A buffer that one huge reply has grown past these sizes is let go.
 const (
 	maxKeptBytes   = 4 << 20
-	maxKeptChanges = 64 << 10
+	maxKeptChanges = 4096
 )
 
 // callOptions go on every call. Not waiting for a connection is what lets the
@@ -59,6 +59,13 @@ type summary struct {
 	cancelReason      string
 }
 
+// trim lets go of the buffers of a wide reply.
+func (r *reply) trim() {
+	if cap(r.keys) > maxKeptBytes || cap(r.changes) > maxKeptChanges {
+		r.keys, r.changes = nil, nil
+	}
+}
+
 // codec reads a reply straight from gRPC's receive buffers.
 type codec struct{}
 
@@ -84,9 +91,6 @@ func (codec) Unmarshal(data mem.BufferSlice, v any) error {
 // decode reads each field as soon as its frames are joined, so that a large
 // reply of the watch is never held twice.
 func (r *reply) decode(frames mem.BufferSlice) error {
-	if cap(r.keys) > maxKeptBytes || cap(r.changes) > maxKeptChanges {
-		r.keys, r.changes = nil, nil
-	}
 	r.summary, r.keys, r.changes, r.malformed = summary{}, r.keys[:0], r.changes[:0], nil
 	if len(frames) == 1 {
 		return r.decodeFields(frames[0].ReadOnlyData())
