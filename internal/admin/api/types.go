@@ -16,10 +16,19 @@ type Usage struct {
 	Limits    LimitSum `json:"limits"`
 	// Database is nil when etcd does not tell.
 	Database *Database `json:"database"`
+	// WatchOnly says that the proxy has no client port, so every mode is warn.
+	WatchOnly       bool   `json:"watch_only,omitempty"`
+	StaleCause      string `json:"stale_cause,omitempty"`
+	EtcdUnreachable bool   `json:"etcd_unreachable,omitempty"`
 	// History and Brake are nil unless a proxy answers.
 	History *History `json:"history,omitempty"`
 	Brake   *Brake   `json:"brake,omitempty"`
-	// GrowthSeconds is the period that each group's GrowthBytes covers.
+	// WatchedSeconds is how far back the proxy's memory goes, and UnwatchedSeconds
+	// how much of that time the proxy was down or could not follow etcd.
+	WatchedSeconds   int64 `json:"watched_seconds,omitempty"`
+	UnwatchedSeconds int64 `json:"unwatched_seconds,omitempty"`
+	// GrowthSeconds is the period that each group's GrowthBytes, PeriodWrittenBytes
+	// and Sparkline cover.
 	GrowthSeconds int64   `json:"growth_seconds,omitempty"`
 	Groups        []Group `json:"groups"`
 	// EmptyGroups hold no key, so a scan would not find them, but they have history,
@@ -72,7 +81,7 @@ type Group struct {
 	ReserveBytes     int64 `json:"reserve_bytes"`
 	ReserveUsedBytes int64 `json:"reserve_used_bytes"`
 
-	// The counters run from the proxy's start.
+	// The counters run from the proxy's start, or across restarts with data_dir.
 	WrittenBytes uint64 `json:"written_bytes"`
 	Warned       uint64 `json:"warned"`
 	Rejected     uint64 `json:"rejected"`
@@ -82,7 +91,16 @@ type Group struct {
 	// Heavy says that the brake holds the group back now, or would in hard mode.
 	Heavy bool `json:"heavy,omitempty"`
 
-	GrowthBytes      int64  `json:"growth_bytes,omitempty"`
+	LastRefusal *Refusal `json:"last_refusal,omitempty"`
+
+	// PeakBytes is the most that the group has held in the last week.
+	PeakBytes          int64  `json:"peak_bytes,omitempty"`
+	GrowthBytes        int64  `json:"growth_bytes,omitempty"`
+	PeriodWrittenBytes uint64 `json:"period_written_bytes,omitempty"`
+	// Sparkline is the group's size at even steps through the period, the last of
+	// which is now. It is given on request, and only if the size has changed.
+	Sparkline []int64 `json:"sparkline,omitempty"`
+	// SecondsUntilFull is nil unless the group is growing steadily toward a limit.
 	SecondsUntilFull *int64 `json:"seconds_until_full,omitempty"`
 	// HistoryBytes is the size of old revisions, which a scan of a running etcd does not show.
 	HistoryBytes *int64 `json:"history_bytes,omitempty"`
@@ -94,6 +112,16 @@ type Group struct {
 type Violations struct {
 	Warned   uint64 `json:"warned"`
 	Rejected uint64 `json:"rejected"`
+}
+
+// Refusal is the last write to a group that did not fit.
+type Refusal struct {
+	SecondsAgo int64  `json:"seconds_ago"`
+	Limit      string `json:"limit"`
+	// Group is the one whose limit was in the way, which may enclose this one.
+	Group  string `json:"group"`
+	Warned bool   `json:"warned,omitempty"` // the write went through, in warn mode
+	Recent bool   `json:"recent,omitempty"` // it still calls for attention
 }
 
 // Rate is a budget of written bytes.
@@ -120,11 +148,14 @@ type KeySize struct {
 	Bytes int64  `json:"bytes"`
 }
 
-// KeyWrites gives lower bounds on what was written to a key.
+// KeyWrites is what was written to a key.
 type KeyWrites struct {
 	Key          string `json:"key"`
 	Writes       uint64 `json:"writes"`
 	WrittenBytes uint64 `json:"written_bytes"`
+	// Estimate says that earlier writes may have gone uncounted, so that both
+	// figures are lower bounds.
+	Estimate bool `json:"estimate,omitempty"`
 }
 
 // Explanation is the answer of /api/v1/explain.
