@@ -26,8 +26,10 @@ func (r Rule) Keyspace() keyspace.Rule {
 	}
 	if k := r.Kubernetes; k != nil {
 		per, _ := keyspace.ParsePer(k.Per) // "" is the default
+		scope, _ := keyspace.ParseScope(k.Scope)
 		share, _ := ParsePercent(k.Events) // 0 unless it is a percentage
 		out.Kubernetes = &keyspace.Kubernetes{Prefixes: k.Prefix, Per: per, Resources: k.Resources, ExceptResources: k.ExceptResources,
+			Scope: scope, Namespaces: k.Namespaces, ExceptNamespaces: k.ExceptNamespaces,
 			SharedEvents: k.Events == sharedEvents, EventsShare: float64(share) / 100}
 	}
 	return out
@@ -56,7 +58,8 @@ func NewRule(r keyspace.Rule) Rule {
 		Overrides: convertAll(r.Overrides, func(o keyspace.Override) Override { return Override{o.Match, NewSettings(o.Settings)} }),
 	}
 	if k := r.Kubernetes; k != nil {
-		out.Kubernetes = &Kubernetes{Prefix: k.Prefixes, Per: k.Per.String(), Resources: k.Resources, ExceptResources: k.ExceptResources}
+		out.Kubernetes = &Kubernetes{Prefix: k.Prefixes, Per: k.Per.String(), Resources: k.Resources, ExceptResources: k.ExceptResources,
+			Scope: k.Scope.String(), Namespaces: k.Namespaces, ExceptNamespaces: k.ExceptNamespaces}
 		if k.SharedEvents {
 			out.Kubernetes.Events = sharedEvents
 		} else if k.EventsShare > 0 {

@@ -20,7 +20,7 @@ func TestConversionCarriesEverySetting(t *testing.T) {
   max_write_rate: 200/s
   warn_at: 7%
   overrides: [{match: a, reserve: 60}]
-- {name: kinds, kubernetes: {prefix: /k, per: resource, events: shared, resources: [events, leases]}}
+- {name: kinds, kubernetes: {prefix: /k, per: resource, events: shared, resources: [events, leases], scope: namespaced, namespaces: "*", except_namespaces: other}}
 - {name: rest, ranges: {start: /k, end: /l}, except: /k/events/}
 `))
 	if err != nil {

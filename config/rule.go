@@ -30,6 +30,12 @@ type Kubernetes struct {
 	// Resources and ExceptResources are spelled as in keys. No Resources means all.
 	Resources       []string `json:"resources,omitempty" yaml:"resources,omitempty,flow"`
 	ExceptResources []string `json:"except_resources,omitempty" yaml:"except_resources,omitempty,flow"`
+	// Scope is "namespaced" or "cluster". Empty means both.
+	Scope string `json:"scope,omitempty" yaml:"scope,omitempty"`
+	// Namespaces and ExceptNamespaces are names or globs. With Namespaces, no
+	// cluster-scoped object is selected.
+	Namespaces       []string `json:"namespaces,omitempty" yaml:"namespaces,omitempty,flow"`
+	ExceptNamespaces []string `json:"except_namespaces,omitempty" yaml:"except_namespaces,omitempty,flow"`
 	// Events is "shared", or the percentage of a namespace's limits that its
 	// events get on top. Empty means "25%".
 	Events string `json:"events,omitempty" yaml:"events,omitempty"`

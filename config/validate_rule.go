@@ -51,5 +51,8 @@ func (k *Kubernetes) validate(path string) error {
 			return problemf(path+".events", `%v; or write "shared"`, err)
 		}
 	}
-	return choose(path+".per", &k.Per, "", "namespace", "resource", "cluster")
+	return cmp.Or(
+		choose(path+".per", &k.Per, "", "namespace", "resource", "cluster"),
+		choose(path+".scope", &k.Scope, "", "namespaced", "cluster"),
+	)
 }

@@ -41,8 +41,12 @@ list its rules. Nothing is contacted. A mistake gives exit status 1.`,
 		if err != nil {
 			return err
 		}
-		result := checked{File: *path, Rules: api.NewRules(keyspace.Policy{Rules: compiled}).Rules}
-		if cfg.Brake().Mode != keyspace.Hard && slices.ContainsFunc(compiled.List(), anyHard) {
+		policy := keyspace.Policy{Rules: compiled}
+		result := checked{File: *path, Rules: api.NewRules(policy).Rules}
+		for _, name := range policy.HardOverKubernetes(nil) {
+			result.Advice = append(result.Advice, fmt.Sprintf("Warning: the hard plain rule %q covers Kubernetes keys. %s", name, keyspace.PlainOverKubernetes))
+		}
+		if cfg.Brake().Mode != keyspace.Hard && slices.ContainsFunc(compiled.List(), keyspace.Rule.AnyHard) {
 			result.Advice = append(result.Advice, noBrake)
 		}
 		return show(format, result, func(w io.Writer, c checked) {
@@ -57,10 +61,4 @@ list its rules. Nothing is contacted. A mistake gives exit status 1.`,
 		})
 	}
 	return cmd
-}
-
-// anyHard reports whether a rule, or one of its overrides, is in hard mode.
-func anyHard(rule keyspace.Rule) bool {
-	hard := func(s keyspace.Settings) bool { return s.Mode != nil && *s.Mode == keyspace.Hard }
-	return hard(rule.Settings) || slices.ContainsFunc(rule.Overrides, func(o keyspace.Override) bool { return hard(o.Settings) })
 }

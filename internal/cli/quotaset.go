@@ -47,6 +47,9 @@ Limits stored earlier under the name are kept.`,
 	})
 	flags.StringArrayVar(&kubernetes.Prefix, "kubernetes", nil, "select Kubernetes objects under this `prefix`, like /registry; repeatable")
 	addChoice(cmd, &kubernetes.Per, "per", "", "with --kubernetes: what a group is (default namespace)", "namespace", "resource", "cluster")
+	addChoice(cmd, &kubernetes.Scope, "scope", "", "with --kubernetes: only objects of this scope", "namespaced", "cluster")
+	flags.StringSliceVar(&kubernetes.Namespaces, "namespaces", nil, "with --kubernetes: only the namespaces that match these `globs`")
+	flags.StringSliceVar(&kubernetes.ExceptNamespaces, "except-namespaces", nil, "with --kubernetes: leave out the namespaces that match these `globs`")
 	addChoice(cmd, &change.Mode, "mode", "", "what happens at a limit", "warn", "hard")
 	addSetting(flags, &change.MaxBytes, config.ParseSize, "max-bytes", "limit on the `size` of live keys and values")
 	addSetting(flags, &change.MaxKeys, parseCount, "max-keys", "limit on the `number` of keys")
@@ -63,8 +66,11 @@ Limits stored earlier under the name are kept.`,
 		}
 		if len(kubernetes.Prefix) > 0 {
 			change.Kubernetes = &kubernetes
-		} else if kubernetes.Per != "" {
-			return errors.New("--per needs --kubernetes")
+		}
+		for _, name := range []string{"per", "scope", "namespaces", "except-namespaces"} {
+			if flags.Changed(name) && change.Kubernetes == nil {
+				return fmt.Errorf("--%s needs --kubernetes", name)
+			}
 		}
 		return etcd.withStore(cmd, func(ctx context.Context, store *rules.Store) error {
 			entry, err := store.Set(ctx, change.Keyspace(), *ttl)

@@ -59,6 +59,15 @@ func selection(rule api.Rule) string {
 		if len(k.Resources) > 0 {
 			words = append(append(words, "only"), k.Resources...)
 		}
+		if k.Scope != "" {
+			words = append(words, "scope", k.Scope)
+		}
+		if len(k.Namespaces) > 0 {
+			words = append(append(words, "in"), k.Namespaces...)
+		}
+		if len(k.ExceptNamespaces) > 0 {
+			words = append(append(words, "not in"), k.ExceptNamespaces...)
+		}
 		except = slices.Concat(except, k.ExceptResources)
 	}
 	if len(except) > 0 {

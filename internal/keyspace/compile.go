@@ -35,7 +35,8 @@ type compiled struct {
 	patterns []pattern // its prefixes, or its Kubernetes roots
 	captures int
 
-	resources, exceptResources map[string]bool
+	resources, exceptResources   map[string]bool
+	namespaces, exceptNamespaces *namespaceSet
 
 	exact map[string]int // override without wildcards → its index
 	globs []int          // the indexes of the other overrides
@@ -154,7 +155,7 @@ func (r *Rules) add(c *compiled) error {
 	if err := c.checkRanges(except); err != nil {
 		return err
 	}
-	if err := c.compileResources(); err != nil {
+	if err := c.compileKubernetes(); err != nil {
 		return err
 	}
 	return c.compileOverrides()

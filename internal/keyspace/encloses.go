@@ -7,7 +7,7 @@ import "slices"
 func (r *Rules) Encloses(outer, inner int) bool {
 	out, in := r.all[outer], r.all[inner]
 	k := out.Kubernetes
-	if len(out.Except) > 0 || k != nil && (k.Per == PerNamespace || len(k.Resources)+len(k.ExceptResources) > 0 || in.Kubernetes == nil) {
+	if len(out.Except) > 0 || k != nil && (!k.takesAll() || in.Kubernetes == nil) {
 		return false
 	}
 	outside := func(p pattern) bool {

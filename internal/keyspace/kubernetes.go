@@ -2,6 +2,7 @@ package keyspace
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -73,7 +74,7 @@ func (c *compiled) selectObject(key []byte, root int) (object Object, unit []byt
 	}
 	object, named := parseObject(key[root:])
 	if c.resources != nil && !c.resources[string(object.Resource)] ||
-		c.exceptResources != nil && c.exceptResources[string(object.Resource)] {
+		c.exceptResources != nil && c.exceptResources[string(object.Resource)] || !c.inScope(object.Namespace) {
 		return object, nil, false
 	}
 	switch c.Kubernetes.Per {
@@ -85,11 +86,15 @@ func (c *compiled) selectObject(key []byte, root int) (object Object, unit []byt
 	return object, nil, true
 }
 
-func (c *compiled) compileResources() (err error) {
-	k := c.Kubernetes
-	if k == nil {
+func (c *compiled) compileKubernetes() error {
+	if c.Kubernetes == nil {
 		return nil
 	}
+	return cmp.Or(c.compileResources(), c.compileScope())
+}
+
+func (c *compiled) compileResources() (err error) {
+	k := c.Kubernetes
 	if c.resources, err = c.resourceSet("kubernetes.resources", k.Resources); err != nil {
 		return err
 	}

@@ -88,6 +88,9 @@ var perNames = []string{PerNamespace: "namespace", PerResource: "resource", PerC
 
 func (p Per) String() string { return perNames[p] }
 
+// byNamespace reports whether an object's group follows from its namespace.
+func (p Per) byNamespace() bool { return p == PerNamespace }
+
 // ParsePer is the inverse of String. For other text it gives PerNamespace and false.
 func ParsePer(text string) (Per, bool) {
 	i := slices.Index(perNames, text)
@@ -96,11 +99,13 @@ func ParsePer(text string) (Per, bool) {
 
 // Kubernetes selects keys by kube-apiserver's layout.
 type Kubernetes struct {
-	Prefixes                   []string // patterns for --etcd-prefix; none means "/registry"
-	Per                        Per
-	Resources, ExceptResources []string // as the key spells them
-	SharedEvents               bool     // count events with the rest of their namespace
-	EventsShare                float64  // of the namespace's limits; 0 means a quarter
+	Prefixes                     []string // patterns for --etcd-prefix; none means "/registry"
+	Per                          Per
+	Resources, ExceptResources   []string // as the key spells them
+	Scope                        Scope
+	Namespaces, ExceptNamespaces []string // names or globs
+	SharedEvents                 bool     // count events with the rest of their namespace
+	EventsShare                  float64  // of the namespace's limits; 0 means a quarter
 }
 
 // Rule selects keys, by Prefixes and Ranges or by Kubernetes, and gives limits.
@@ -125,5 +130,6 @@ func (r *Rule) sameGroups(o *Rule) bool {
 		return a == b
 	}
 	return slices.Equal(a.Prefixes, b.Prefixes) && a.Per == b.Per && a.SharedEvents == b.SharedEvents &&
+		a.Scope == b.Scope && slices.Equal(a.Namespaces, b.Namespaces) && slices.Equal(a.ExceptNamespaces, b.ExceptNamespaces) &&
 		slices.Equal(a.Resources, b.Resources) && slices.Equal(a.ExceptResources, b.ExceptResources)
 }

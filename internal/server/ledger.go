@@ -41,6 +41,7 @@ func (s *Server) startLedger() error {
 
 	s.background(func(ctx context.Context) { s.enforcer.Run(ctx, f) })
 	s.background(s.followFile)
+	s.background(s.advise)
 	s.background(func(ctx context.Context) {
 		// Stored rules come first: a ledger that was fresh without them would
 		// enforce the wrong limits, and set floors by them.

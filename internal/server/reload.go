@@ -161,5 +161,6 @@ func (s *Server) applyRules(source string, cfg *config.Config, stored rules.Stor
 	s.enforcer.SetRules(next.Rules, next.Stored, next.AllWarn)
 	logChanges(s.Log.With(zap.String("source", source)), old, next)
 	logIdleOverrides(s.Log, next)
+	signal(s.rulesApplied)
 	return nil
 }

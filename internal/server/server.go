@@ -38,9 +38,10 @@ type Server struct {
 	etcd     *upstream.Cluster
 	enforcer *enforce.Enforcer
 
-	sources     sources
-	metrics     reloadMetrics
-	reloadAsked chan struct{}
+	sources      sources
+	metrics      reloadMetrics
+	reloadAsked  chan struct{}
+	rulesApplied chan struct{}
 
 	clientAddr, adminAddr net.Addr
 	draining              atomic.Bool
@@ -54,7 +55,10 @@ func Start(o Options) (*Server, error) {
 	if o.Log == nil {
 		o.Log = zap.NewNop()
 	}
-	s := &Server{Options: o, registry: prometheus.NewRegistry(), failed: make(chan error, 1), reloadAsked: make(chan struct{}, 1)}
+	s := &Server{
+		Options: o, registry: prometheus.NewRegistry(), failed: make(chan error, 1),
+		reloadAsked: make(chan struct{}, 1), rulesApplied: make(chan struct{}, 1),
+	}
 	s.sources.config, s.metrics = o.Config, newReloadMetrics(s.registry)
 	s.exportSettings()
 	s.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))

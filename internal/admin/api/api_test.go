@@ -18,6 +18,8 @@ func TestRulesSurviveJSON(t *testing.T) {
 		{Name: "binary", Prefixes: []string{"/\xff%41+ /"}, Except: []string{"/\xff%41+ /\x00"}, Ranges: []keyspace.Range{{Start: "z", End: "\x00"}}},
 		{Name: "namespaces", Kubernetes: &keyspace.Kubernetes{Prefixes: []string{"/{c}"}, SharedEvents: true, ExceptResources: []string{"leases"}}},
 		{Name: "kinds", Kubernetes: &keyspace.Kubernetes{Per: keyspace.PerResource, Resources: []string{"example.com/widgets"}}},
+		{Name: "cap", Kubernetes: &keyspace.Kubernetes{Per: keyspace.PerCluster, Scope: keyspace.ScopeNamespaced,
+			Namespaces: []string{"ci-*"}, ExceptNamespaces: []string{"ci-main"}}},
 	})
 	if err != nil {
 		t.Fatal(err)

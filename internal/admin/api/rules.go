@@ -38,12 +38,15 @@ type Range struct {
 
 // Kubernetes selects keys by the layout of kube-apiserver.
 type Kubernetes struct {
-	Prefixes        []string `json:"prefix,omitempty"`
-	Per             string   `json:"per"`
-	Resources       []string `json:"resources,omitempty"`
-	ExceptResources []string `json:"except_resources,omitempty"`
-	SharedEvents    bool     `json:"shared_events,omitempty"`
-	EventsShare     float64  `json:"events_share,omitempty"`
+	Prefixes         []string `json:"prefix,omitempty"`
+	Per              string   `json:"per"`
+	Resources        []string `json:"resources,omitempty"`
+	ExceptResources  []string `json:"except_resources,omitempty"`
+	Scope            string   `json:"scope,omitempty"`
+	Namespaces       []string `json:"namespaces,omitempty"`
+	ExceptNamespaces []string `json:"except_namespaces,omitempty"`
+	SharedEvents     bool     `json:"shared_events,omitempty"`
+	EventsShare      float64  `json:"events_share,omitempty"`
 }
 
 // Settings are limits; a nil one is inherited.
@@ -89,6 +92,7 @@ func NewRule(rule keyspace.Rule) Rule {
 		out.Kubernetes = &Kubernetes{
 			Prefixes: escapeAll(k.Prefixes), Per: k.Per.String(),
 			Resources: escapeAll(k.Resources), ExceptResources: escapeAll(k.ExceptResources),
+			Scope: k.Scope.String(), Namespaces: k.Namespaces, ExceptNamespaces: k.ExceptNamespaces,
 			SharedEvents: k.SharedEvents, EventsShare: k.EventsShare,
 		}
 	}
@@ -156,9 +160,14 @@ func (r Rule) selector() (keyspace.Rule, error) {
 		if !known {
 			return out, fmt.Errorf("unknown value %q of kubernetes.per", k.Per)
 		}
+		scope, known := keyspace.ParseScope(k.Scope)
+		if !known {
+			return out, fmt.Errorf("unknown value %q of kubernetes.scope", k.Scope)
+		}
 		out.Kubernetes = &keyspace.Kubernetes{
 			Prefixes: unescape(k.Prefixes...), Per: per,
 			Resources: unescape(k.Resources...), ExceptResources: unescape(k.ExceptResources...),
+			Scope: scope, Namespaces: k.Namespaces, ExceptNamespaces: k.ExceptNamespaces,
 			SharedEvents: k.SharedEvents, EventsShare: k.EventsShare,
 		}
 	}
