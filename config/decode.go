@@ -71,9 +71,6 @@ func (d *decoder) unfold(s setting, to reflect.Value) (any, error) {
 	switch null := isNull(s.Node) && s.Value != ""; { // "null" or "~", as opposed to nothing
 	case d.values > maxValues || d.text > maxText:
 		return nil, problemf(s.path, "aliases expand to more than %d values or %s of text", maxValues, Size(maxText))
-	case null && to.Kind() == reflect.Pointer:
-		to.SetZero()
-		return nil, nil
 	case null:
 		return nil, nil
 	case to.Kind() == reflect.Pointer:
@@ -117,17 +114,21 @@ func (d *decoder) section(s setting, to reflect.Value) (map[string]any, error) {
 		if known[name] == nil && name != "<<" {
 			return nil, &problem{path: s.path, line: key.Line, cause: unknownKey(key.Value, known)}
 		}
+		// mapstructure would look through a pointer that a merge has set, and miss its null.
+		if value := resolve(pair[1]); name != "<<" && known[name].Type.Kind() == reflect.Pointer && isNull(value) && value.Value != "" {
+			to.FieldByIndex(known[name].Index).SetZero()
+		}
 		d.lines[path], members[name] = key.Line, setting{Node: pair[1], path: path}
 	}
 	return members, nil
 }
 
-// keysOf gives the type of each of a section's keys.
-func keysOf(section reflect.Type) map[string]reflect.Type {
-	keys := map[string]reflect.Type{}
+// keysOf gives the field for each of a section's keys.
+func keysOf(section reflect.Type) map[string]*reflect.StructField {
+	keys := map[string]*reflect.StructField{}
 	for _, field := range reflect.VisibleFields(section) {
 		if key, _, _ := strings.Cut(field.Tag.Get("yaml"), ","); key != "" {
-			keys[key] = field.Type
+			keys[key] = &field
 		}
 	}
 	return keys

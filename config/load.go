@@ -177,7 +177,7 @@ func settingPaths(t reflect.Type, path string) (paths []string) {
 		return settingPaths(t.Elem(), path)
 	case t.Kind() == reflect.Struct:
 		for key, field := range keysOf(t) {
-			paths = append(paths, settingPaths(field, join(path, key))...)
+			paths = append(paths, settingPaths(field.Type, join(path, key))...)
 		}
 	case path != "quotas":
 		return []string{path}

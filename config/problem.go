@@ -61,7 +61,7 @@ func (d *decoder) locate(err error) error {
 }
 
 // unknownKey explains a key that a section does not have.
-func unknownKey(key string, known map[string]reflect.Type) string {
+func unknownKey(key string, known map[string]*reflect.StructField) string {
 	key = fmt.Sprintf("%.64s", key)
 	names := slices.Sorted(maps.Keys(known))
 	distance := func(name string) int { return levenshtein.ComputeDistance(strings.ToLower(key), name) }

@@ -128,6 +128,13 @@ func (r *Recorder) Put(now time.Time, c accounting.Change, rewrite bool, groups 
 	}
 }
 
+// Emptied records that a group's last key is gone. Its counters are kept from now.
+func (r *Recorder) Emptied(name string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.group([]byte(name), time.Now())
+}
+
 // Group returns one group's counters.
 func (r *Recorder) Group(name string) Counters {
 	r.mu.Lock()

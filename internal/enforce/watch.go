@@ -39,6 +39,9 @@ func (e *Enforcer) observe(effects []judge.Effect) {
 		if r := effect.Breach; r != nil {
 			e.activity.Warned(effect.Group, r.Setting, r)
 		}
+		if effect.After.Keys == 0 {
+			e.activity.Emptied(effect.Group)
+		}
 		if effect.Paced {
 			e.activity.Paced(effect.Group)
 		}

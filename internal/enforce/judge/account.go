@@ -15,7 +15,7 @@ type account struct {
 	extra usage      // charge minus usage: the sum of those keys' extra
 	asked amounts    // the sum of the demands of admitted writes, unless their outcome is unknown
 
-	queue  []*Ticket // waiting for room, by arrival
+	queue  []*Ticket // waiting for room, in line
 	claims []*Ticket // spending credit here, or waiting to
 
 	memory
@@ -51,7 +51,9 @@ func (j *Judge) sweepAccounts() {
 	for name, a := range j.accounts {
 		if _, exists := j.ledger.Group(name); !exists && len(a.keys) == 0 && !a.applying.open && a.blank(j) {
 			delete(j.accounts, name)
-			delete(j.floors, name)
+			if j.live { // until then, the rule that makes the group may not have loaded
+				delete(j.floors, name)
+			}
 		}
 		if left--; left == 0 {
 			return
