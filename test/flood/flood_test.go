@@ -14,6 +14,7 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
 )
@@ -28,6 +29,8 @@ const (
 )
 
 func TestNoFloodFillsEtcd(t *testing.T) {
+	var running errgroup.Group
+	running.SetLimit(4) // a flood that is held back mostly waits
 	for i, f := range floods {
 		for setting := range 8 {
 			// A setting and its opposite, and others for the next flood.
@@ -35,28 +38,34 @@ func TestNoFloodFillsEtcd(t *testing.T) {
 				continue
 			}
 			writers, compactions, replicas := 1+63*(setting&1), setting&2, 1+setting&4/2
-			t.Run(fmt.Sprintf("%s/%d writers, %d compactions, %d replicas", f.name, writers, compactions, replicas), func(t *testing.T) {
-				r := start(t, f.quota, replicas, "hard")
-				r.do(r.loud[0], etcdtest.Put(f.prefix+"large/key", int(f.quota/256)))
-				stop := r.flood(f, writers)
-				r.outlastFlood()
-				for range compactions {
-					r.compact()
-					r.outlastFlood()
-				}
-				stop()
-				r.Log(r.file())
-
-				r.do(r.loud[0], etcdtest.Put(f.prefix+"large/key", 100))
-				r.do(r.loud[0], clientv3.OpDelete(f.prefix+"large/key"))
-				if f.prefix != "" {
-					r.do(r.loud[0], clientv3.OpDelete(f.prefix, clientv3.WithPrefix()))
-				}
-				r.neighbourWrites()
-				r.checkNoAlarm()
+			name := fmt.Sprintf("%s/%d writers, %d compactions, %d replicas", f.name, writers, compactions, replicas)
+			running.Go(func() error {
+				t.Run(name, func(t *testing.T) { start(t, f.quota, replicas, "hard").survive(f, writers, compactions) })
+				return nil
 			})
 		}
 	}
+	_ = running.Wait()
+}
+
+func (r *rig) survive(f flood, writers, compactions int) {
+	r.do(r.loud[0], etcdtest.Put(f.prefix+"large/key", int(f.quota/256)))
+	stop := r.flood(f, writers)
+	r.outlastFlood()
+	for range compactions {
+		r.compact()
+		r.outlastFlood()
+	}
+	stop()
+	r.Log(r.file())
+
+	r.do(r.loud[0], etcdtest.Put(f.prefix+"large/key", 100))
+	r.do(r.loud[0], clientv3.OpDelete(f.prefix+"large/key"))
+	if f.prefix != "" {
+		r.do(r.loud[0], clientv3.OpDelete(f.prefix, clientv3.WithPrefix()))
+	}
+	r.neighbourWrites()
+	r.checkNoAlarm()
 }
 
 // flood writes until stop is called. Each writer hangs up on a write that waits.
@@ -73,7 +82,7 @@ func (r *rig) flood(f flood, writers int) (stop func()) {
 				switch hungUp := call.Err() != nil || errors.Is(err, context.DeadlineExceeded); {
 				case err == nil || hungUp:
 				case strings.Contains(err.Error(), "etcd is nearly full"):
-					<-time.After(time.Duration(writers) * time.Millisecond) // leaves etcd some of the machine
+					<-time.After(time.Duration(writers) * 5 * time.Millisecond) // leaves etcd some of the machine
 				default:
 					r.Errorf("the flood got: %v", err)
 					<-ctx.Done()
@@ -109,6 +118,7 @@ func (r *rig) outlastFlood() {
 
 // Nothing else writes here, so etcd has no commit in which to count its free pages.
 func TestACompactionLetsGoAndAFreeFileHoldsNobodyBack(t *testing.T) {
+	t.Parallel()
 	r := start(t, 64*mib, 1, "hard")
 	rewrite := etcdtest.Put("/t/loud/key", 200_000)
 	for size, _ := r.percent(); size < 92; size, _ = r.percent() {
@@ -134,6 +144,7 @@ func TestACompactionLetsGoAndAFreeFileHoldsNobodyBack(t *testing.T) {
 }
 
 func TestWarnModeOnlyCounts(t *testing.T) {
+	t.Parallel()
 	r := start(t, 64*mib, 1, "warn")
 	for _, inUse := r.percent(); inUse < 78; _, inUse = r.percent() {
 		r.do(r.loud[0], etcdtest.Put("/t/loud/key", 200_000))
