@@ -55,7 +55,7 @@ func (r *Recorder) Paced(name string) {
 	defer r.mu.Unlock()
 	g := r.group([]byte(name), time.Now())
 	if g.Paced++; r.due(&g.saidPaced) {
-		r.say(zap.WarnLevel, r.brake.pacing("a group's writes"), zap.String("group", name), zap.Uint64("total", g.Paced))
+		r.say(zap.WarnLevel, r.brake.pacing("a group's writes"), groupField(name), zap.Uint64("total", g.Paced))
 	}
 }
 

@@ -64,9 +64,11 @@ func (n *notices) due(last *time.Time) bool {
 	return true
 }
 
+func groupField(name string) zap.Field { return zap.String("group", keyspace.Shorten(name)) }
+
 func (n *notices) violation(last *time.Time, message, group, limit string, total uint64, refusal error) {
 	if n.due(last) {
-		n.say(zap.WarnLevel, message, zap.String("group", group), zap.String("limit", limit), zap.Uint64("total", total), zap.NamedError("refusal", refusal))
+		n.say(zap.WarnLevel, message, groupField(group), zap.String("limit", limit), zap.Uint64("total", total), zap.NamedError("refusal", refusal))
 	}
 }
 
@@ -77,7 +79,7 @@ func (r *Recorder) NearLimit(name string, limits *keyspace.Limits, used accounti
 	if !r.due(&r.group([]byte(name), time.Now()).saidNear) {
 		return
 	}
-	fields := []zap.Field{zap.String("group", name), zap.Stringer("mode", limits.Mode), zap.Int64("bytes", used.Bytes), zap.Int64("keys", used.Keys)}
+	fields := []zap.Field{groupField(name), zap.Stringer("mode", limits.Mode), zap.Int64("bytes", used.Bytes), zap.Int64("keys", used.Keys)}
 	if limits.MaxBytes != keyspace.NoLimit {
 		fields = append(fields, zap.Int64("max_bytes", limits.MaxBytes))
 	}

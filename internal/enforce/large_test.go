@@ -5,9 +5,14 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
@@ -103,6 +108,36 @@ func TestInventedGroupsDoNotFillMemory(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		if n := len(w.e.Usage().Groups); n != 1000 {
 			w.Fatalf("%d groups without a key are kept, want %d", n, 1000)
+		}
+	})
+}
+
+func TestALongNameIsCutInErrorsAndTheLog(t *testing.T) {
+	core, logs := observer.New(zap.InfoLevel)
+	o := tenants(t, 2<<20)
+	o.Log = zap.New(core)
+	inWorld(t, o, func(w *world) {
+		prefix := "/t/" + strings.Repeat("x", 1<<20) + "/"
+		w.passes(sized(prefix+"1", 2<<20))
+		refusal := w.refusal(sized(prefix+"2", 2<<20))
+		w.e.Delivered(refusal)
+		synctest.Wait()
+		lines := logs.FilterFieldKey("group").All()
+		if text := fmt.Sprint(refusal, &Unavailable{Group: refusal.Group}, lines[0].ContextMap(), lines[1].ContextMap()); len(text) > 3000 {
+			w.Fatalf("%d bytes of text", len(text))
+		}
+	})
+}
+
+func TestAGroupThatIsEmptiedKeepsItsCounters(t *testing.T) {
+	inWorld(t, tenants(t, 100), func(w *world) {
+		w.passes(sized("/t/a/1", 90))
+		time.Sleep(time.Hour)
+		w.commit(del("/t/a/1"))
+		w.e.with(func(j *judge.Judge) { j.Sampled(accounting.Database{Compacted: w.revision + 1}) })
+		time.Sleep(time.Minute)
+		if g := w.group("t/a"); !g.Absent || g.WrittenBytes != 90 {
+			w.Fatalf("group = %+v", g)
 		}
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
@@ -50,6 +51,8 @@ func TestReserveOpensInThirds(t *testing.T) {
 		{"pods", "", plain, 2},
 		{"services/endpoints", "", plain, 2},
 		{"resourcequotas", "", plain, 2},
+		{"resourceclaims", "", plain, 2},
+		{"podcertificaterequests", "", plain, 2},
 		{"deployments", plain, plain, 2},
 		{"configmaps", encrypted, encrypted, 2},
 		{"configmaps", terminating, terminating, 3},
@@ -176,6 +179,27 @@ func TestWhenAFloorIsTaken(t *testing.T) {
 		expect("after falling to the limit", nsReserve)
 		w.start(o, &state)
 		expect("after a restart from a checkpoint taken before it was full", 0)
+	})
+}
+
+func TestAFloorOutlastsASlowLoadOfTheStoredRules(t *testing.T) {
+	o := kubernetes(t, hard(nsLimit))
+	inWorld(t, o, func(w *world) {
+		w.fill(nsLimit)
+		w.spendReserve()
+		state, _ := w.e.State()
+		w.e = New(Options{Rules: compile(t)})
+		w.e.Restore(state)
+		go w.e.Run(w.Context(), w)
+		time.Sleep(time.Minute)
+		w.e.SetRules(o.Rules, nil, false)
+		w.e.Following()
+		if err := w.e.CatchUp(w.Context()); err != nil {
+			w.Fatal(err)
+		}
+		if got := w.spendReserve(); got != 0 {
+			w.Fatalf("the restart gave %d bytes of reserve", got)
+		}
 	})
 }
 

@@ -30,23 +30,25 @@ type Kind struct{ create, update Class }
 
 // kinds is keyed by the resource as keys spell it.
 var kinds = map[string]Kind{
-	"replicasets":          {Workload, Workload},
-	"services/endpoints":   {Workload, Workload},
-	"endpointslices":       {Workload, Workload},
-	"networkpolicies":      {Workload, Workload},
-	"rolebindings":         {Workload, Workload},
-	"deployments":          {Ordinary, Workload},
-	"statefulsets":         {Ordinary, Workload},
-	"daemonsets":           {Ordinary, Workload},
-	"pods":                 {Workload, Vital},
-	"leases":               {Workload, Vital},
-	"resourcequotas":       {Workload, Vital},
-	"jobs":                 {Ordinary, Vital},
-	"poddisruptionbudgets": {Ordinary, Vital},
-	"minions":              {Ordinary, Vital},
-	"masterleases":         {Vital, Vital},
-	"peerserverleases":     {Vital, Vital},
-	"ranges":               {Vital, Vital},
+	"replicasets":            {Workload, Workload},
+	"services/endpoints":     {Workload, Workload},
+	"endpointslices":         {Workload, Workload},
+	"networkpolicies":        {Workload, Workload},
+	"rolebindings":           {Workload, Workload},
+	"resourceclaims":         {Workload, Workload},
+	"podcertificaterequests": {Workload, Workload},
+	"deployments":            {Ordinary, Workload},
+	"statefulsets":           {Ordinary, Workload},
+	"daemonsets":             {Ordinary, Workload},
+	"pods":                   {Workload, Vital},
+	"leases":                 {Workload, Vital},
+	"resourcequotas":         {Workload, Vital},
+	"jobs":                   {Ordinary, Vital},
+	"poddisruptionbudgets":   {Ordinary, Vital},
+	"minions":                {Ordinary, Vital},
+	"masterleases":           {Vital, Vital},
+	"peerserverleases":       {Vital, Vital},
+	"ranges":                 {Vital, Vital},
 }
 
 // Kind returns the kind of the object.
@@ -92,9 +94,12 @@ func (k Kind) Class(from, to int64, terminating bool, value Value) Class {
 	return k.update
 }
 
-// Exempt reports whether no limit applies to a put of key. kube-apiserver
-// records its compactions there, and stops compacting if it cannot.
-func Exempt(key []byte) bool { return string(key) == "compact_rev_key" }
+// Exempt reports whether a put is the marker by which kube-apiserver records its
+// compactions. No limit applies to it, since compaction stops if it fails. Its
+// value is a revision, in decimal.
+func Exempt(key, value []byte) bool {
+	return string(key) == "compact_rev_key" && len(value) <= len("9223372036854775807")
+}
 
 // HasFloor reports whether a group's reserve is measured from a floor that can rise.
 func (l *Limits) HasFloor() bool { return l.Kubernetes && l.Mode == Hard }

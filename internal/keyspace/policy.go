@@ -29,9 +29,11 @@ type Limits struct {
 	Rate              Rate
 	WarnAt            float64 // a fraction of each limit
 	Kubernetes        bool
-	Reserve           int64  // bytes; 0 outside Kubernetes rules, with no MaxBytes, or if off
-	ReserveOff        bool   // the reserve was set to 0
-	Source            string // the highest layer that applied; "" if no rule has the group's name
+	Reserve           int64 // bytes; 0 outside Kubernetes rules, with no MaxBytes, or if off
+	ReserveOff        bool  // the reserve was set to 0
+	// Delegated says that a tenant may be able to change MaxBytes or MaxKeys.
+	Delegated bool
+	Source    string // for display: the highest layer that applied; "" if no rule has the group's name
 }
 
 // NamespaceQuota is what a namespace's ResourceQuotas ask for, already capped.
@@ -100,10 +102,10 @@ func (p Policy) stackOverrides(s *stack, c *compiled, group string) (named bool)
 	}
 	if quota, ok := p.Quotas[group]; ok {
 		if quota.MaxBytes != NoLimit {
-			s.MaxBytes, s.Source = quota.MaxBytes, higher(s.Source, SourceResourceQuota)
+			s.MaxBytes, s.bytesDelegated, s.Source = quota.MaxBytes, true, higher(s.Source, SourceResourceQuota)
 		}
 		if quota.MaxKeys != NoLimit {
-			s.MaxKeys, s.Source = quota.MaxKeys, higher(s.Source, SourceResourceQuota)
+			s.MaxKeys, s.keysDelegated, s.Source = quota.MaxKeys, true, higher(s.Source, SourceResourceQuota)
 		}
 	}
 	if stored, ok := p.Stored[group]; ok {
@@ -135,9 +137,13 @@ func (c *compiled) override(rest string) *Override {
 type stack struct {
 	Limits
 	reserve int64 // NoLimit until a layer sets it
+
+	bytesDelegated, keysDelegated bool
 }
 
 func (s *stack) apply(layer Settings, source string) {
+	s.bytesDelegated = s.bytesDelegated && layer.MaxBytes == nil
+	s.keysDelegated = s.keysDelegated && layer.MaxKeys == nil
 	set(&s.Mode, layer.Mode)
 	set(&s.MaxBytes, layer.MaxBytes)
 	set(&s.MaxKeys, layer.MaxKeys)
@@ -181,6 +187,7 @@ func (s *stack) takeShare(share float64) {
 
 func (s *stack) resolve() Limits {
 	limits := s.Limits
+	limits.Delegated = s.bytesDelegated || s.keysDelegated
 	switch {
 	case !s.Kubernetes:
 	case s.reserve == 0:

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
 // etcdTimeout bounds a write or a probe. etcd gives up on a proposal after about
@@ -77,7 +78,7 @@ func admissionStatus(err error) error {
 		text := strings.ToValidUTF8(refusal.Error(), "?")
 		st := status.New(codes.ResourceExhausted, text)
 		detailed, err := st.WithDetails(&errdetails.QuotaFailure{
-			Violations: []*errdetails.QuotaFailure_Violation{{Subject: refusal.Group, Description: text}},
+			Violations: []*errdetails.QuotaFailure_Violation{{Subject: keyspace.Shorten(refusal.Group), Description: text}},
 		})
 		if err == nil {
 			st = detailed

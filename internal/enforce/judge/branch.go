@@ -139,7 +139,7 @@ func (b *branch) readSteps(s *steps, ops []Op, allowed *int) error {
 			}
 			p := &put{
 				branch: b, name: op.Key, size: int64(len(op.Key) + len(op.Value)), guard: noGuard,
-				value: keyspace.Inspect(op.Value), keepsValue: op.KeepValue, exempt: keyspace.Exempt(op.Key),
+				value: keyspace.Inspect(op.Value), keepsValue: op.KeepValue, exempt: !op.KeepValue && keyspace.Exempt(op.Key, op.Value),
 			}
 			if op.AnySuffix {
 				p.stem, p.size = len(op.Key), p.size+leaseIDDigits

@@ -107,18 +107,31 @@ func (t *Ticket) yieldsTo(other *Ticket) bool {
 }
 
 // claimant returns a write that spends a key which d's branch would put back.
-func (d *demand) claimant() *Ticket {
+// room is what the charge leaves of s.
+func (d *demand) claimant(s *space, room int64) *Ticket {
 	for _, other := range d.account.claims {
 		if !d.ticket().yieldsTo(other) {
 			continue
 		}
 		for _, p := range d.puts() {
-			if p.lasting() > 0 && other.claim[d.account].contain(p.key.name) {
+			if p.lasting() > 0 && other.claim[d.account].contain(p.key.name) && (other.phase == arriving || !d.harmless(s, p, room)) {
 				return other
 			}
 		}
 	}
 	return nil
+}
+
+// harmless reports whether p may run before or after an admitted Txn that spends
+// its key. That spares most shrinks the wait for a Txn whose reply was lost.
+func (d *demand) harmless(s *space, p *put, room int64) bool {
+	k := p.key
+	if p.trusted() { // it does not run after the Txn at all
+		return p.size <= k.entry.Size
+	}
+	// Once p has run, the key's old size is gone, whichever came first.
+	change := s.of(growthTo(0, max(k.peak, p.size))) - s.of(growthTo(0, max(k.peak, k.entry.Size)))
+	return len(d.puts()) == 1 && change <= room
 }
 
 // rival returns a write that could spend or put back the keys that d would spend.

@@ -25,9 +25,10 @@ const (
 // Submit takes in a new ticket. It must end in Release unless it is admitted.
 func (j *Judge) Submit(t *Ticket) {
 	j.arrived++
-	t.seq, t.read = j.arrived, j.readsBegun+1
+	t.seq, t.read, t.shrinks = j.arrived, j.readsBegun+1, true
 	for p := range t.puts {
 		j.pin(p)
+		t.shrinks = t.shrinks && p.written() < p.before().Size
 	}
 }
 

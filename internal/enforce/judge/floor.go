@@ -86,11 +86,11 @@ func (j *Judge) settleFloor(a *account, was *keyspace.Limits) {
 	if !ok {
 		old = noFloor
 	}
-	j.floors[a.name] = floorUnder(old, &a.limits, used, was.Source == keyspace.SourceResourceQuota)
+	j.floors[a.name] = floorUnder(old, &a.limits, used, was.Delegated)
 }
 
 // floorUnder returns the floor that follows old once limits are in force.
-func floorUnder(old accounting.Floor, limits *keyspace.Limits, used usage, wasQuota bool) accounting.Floor {
+func floorUnder(old accounting.Floor, limits *keyspace.Limits, used usage, wasDelegated bool) accounting.Floor {
 	return accounting.Floor{Limit: limitOf(limits), Level: eachSpace(func(s *space) int64 {
 		level, was, limit, used := s.of(old.Level), s.of(old.Limit), s.limit(limits), s.of(used)
 		switch {
@@ -100,8 +100,8 @@ func floorUnder(old accounting.Floor, limits *keyspace.Limits, used usage, wasQu
 			return used
 		case limit >= was:
 			return max(level, limit)
-		case wasQuota || limits.Source == keyspace.SourceResourceQuota:
-			// Whoever may edit a ResourceQuota must not gain a reserve with every edit.
+		case wasDelegated || limits.Delegated:
+			// Whoever may change the limit must not gain a reserve with every edit.
 			return min(used, max(level, addCapped(was, max(was/10, s.wholeReserve(limits)))))
 		}
 		return used

@@ -52,6 +52,7 @@ func (ofRule) hard(_ *Judge, a *account) bool { return a.hard() }
 // memory is what limits remember of a group.
 type memory struct {
 	bucket      bucket
+	earmarks    earmarks
 	pacing      pacing
 	unconfirmed tally
 }

@@ -21,38 +21,56 @@ func (writeRate) weigh(_ *Judge, p *put, _ *account, class keyspace.Class) int64
 
 func (w writeRate) check(j *Judge, d *demand, asked, held int64) (Need, error) {
 	a, rate := d.account, d.account.limits.Rate
-	switch {
-	case rate.Per == 0 || asked == 0 || j.Stale():
+	if rate.Per == 0 || asked == 0 || j.Stale() {
 		return Nothing, nil
-	case a.bucket.level(rate, j.now)-float64(held) >= price(rate, asked):
+	}
+	level := a.bucket.level(rate, j.now)
+	price, kept := a.earmarks.price(rate, asked, j.now)
+	needed := min(price+kept, max(float64(rate.Bytes), 1))
+	switch {
+	case level-float64(held) >= needed:
+		a.earmarks.served(asked)
 		return Nothing, nil
 	case !j.Reached(d.ticket().read): // the write may be a shrink after all
 		return CatchUp, nil
+	case level >= needed:
+		return d.waitForRoom()
+	case !d.ticket().Authorized: // or anyone could earmark a group's budget
+		return Authorization, nil
 	}
-	if r := w.breach(j, d, usage{}, asked); r != nil {
-		return Nothing, r
-	}
-	return d.waitForRoom()
+	a.earmarks.refused(rate, asked, j.now, refill(rate, needed-level))
+	return Nothing, w.refuse(a, asked, level, needed, kept)
 }
 
-func (writeRate) breach(j *Judge, d *demand, _ usage, asked int64) *Refusal {
+func (w writeRate) breach(j *Judge, d *demand, _ usage, asked int64) *Refusal {
 	rate := d.account.limits.Rate
 	if rate.Per == 0 || asked == 0 {
 		return nil
 	}
-	level := d.account.bucket.level(rate, j.now)
-	lacking := price(rate, asked) - level
-	if lacking <= 0 {
-		return nil
+	if level := d.account.bucket.level(rate, j.now); level < price(rate, asked) {
+		return w.refuse(d.account, asked, level, price(rate, asked), 0)
 	}
-	return &Refusal{Group: d.account.name, Setting: "max_write_rate", passing: true, reason: func() string {
-		text := fmt.Sprintf("it has used %s of its write rate of %s, and this write needs %s; ",
-			keyspace.FormatSize(rate.Bytes-int64(level)), rate, keyspace.FormatSize(asked))
-		if rate.Bytes > 0 {
-			text += fmt.Sprintf("retry in %s, or ", time.Duration(math.Ceil(lacking/float64(rate.Bytes)*rate.Per.Seconds()))*time.Second)
+	return nil
+}
+
+func (writeRate) refuse(a *account, asked int64, level, needed, kept float64) *Refusal {
+	rate, size := a.limits.Rate, keyspace.FormatSize
+	return &Refusal{Group: a.name, Setting: "max_write_rate", passing: true, reason: func() string {
+		text := fmt.Sprintf("it has used %s of its write rate of %s, and this write needs %s", size(rate.Bytes-int64(level)), rate, size(asked))
+		if kept > 0 {
+			text += fmt.Sprintf(" (%s is kept for writes that were refused earlier)", size(int64(kept)))
 		}
-		return text + askAdministrator
+		if rate.Bytes == 0 {
+			return text + "; " + askAdministrator
+		}
+		seconds := math.Ceil(refill(rate, needed-level).Seconds())
+		return fmt.Sprintf("%s; retry in %s, or %s", text, time.Duration(seconds)*time.Second, askAdministrator)
 	}}
+}
+
+// refill returns how long the budget takes to grow by bytes.
+func refill(r keyspace.Rate, bytes float64) time.Duration {
+	return time.Duration(min(bytes/max(float64(r.Bytes), 1), 1e4) * float64(r.Per))
 }
 
 func (writeRate) record(j *Judge, a *account, s *applying) {

@@ -1,6 +1,10 @@
 package judge
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+)
 
 const askAdministrator = "ask an administrator to raise the limit"
 
@@ -15,7 +19,7 @@ type Refusal struct {
 
 // Error is the one line that a Kubernetes user sees of the proxy.
 func (r *Refusal) Error() string {
-	return fmt.Sprintf("quotaproxy: quota exceeded for %s: %s", r.Group, r.reason())
+	return fmt.Sprintf("quotaproxy: quota exceeded for %s: %s", keyspace.Shorten(r.Group), r.reason())
 }
 
 // Unavailable is a write that could not be judged in time. It may be retried.
@@ -25,5 +29,5 @@ type Unavailable struct {
 }
 
 func (u *Unavailable) Error() string {
-	return fmt.Sprintf("quotaproxy: cannot check the quota of %s now: %s; nothing was written, try again", u.Group, u.Reason)
+	return fmt.Sprintf("quotaproxy: cannot check the quota of %s now: %s; nothing was written, try again", keyspace.Shorten(u.Group), u.Reason)
 }

@@ -100,6 +100,9 @@ func (s *scenario) do(command string) (answer func() string) {
 	case "rule":
 		s.setRule(words[1], words[2], words[3:])
 		r.setPolicy(s.policy)
+	case "stored":
+		s.policy.Stored = map[string]keyspace.Settings{words[1]: s.parseSettings(words[2:])}
+		r.setPolicy(s.policy)
 	case "quota":
 		s.policy.Quotas = map[string]keyspace.NamespaceQuota{words[1]: {MaxBytes: s.number(words[2]), MaxKeys: keyspace.NoLimit}}
 		r.setPolicy(s.policy)
@@ -239,27 +242,9 @@ func (s *scenario) parseOps(text string) (ops []op) {
 }
 
 func (s *scenario) setRule(name, selector string, settings []string) {
-	rule := keyspace.Rule{Name: name, Prefixes: []string{selector}}
+	rule := keyspace.Rule{Name: name, Prefixes: []string{selector}, Settings: s.parseSettings(settings)}
 	if selector == "kubernetes" {
 		rule.Prefixes, rule.Kubernetes = nil, &keyspace.Kubernetes{}
-	}
-	for _, setting := range settings {
-		switch key, value, _ := strings.Cut(setting, "="); key {
-		case "hard":
-			rule.Mode = new(keyspace.Hard)
-		case "warn":
-		case "max_bytes":
-			rule.MaxBytes = new(s.number(value))
-		case "max_keys":
-			rule.MaxKeys = new(s.number(value))
-		case "reserve":
-			rule.Reserve = new(s.number(value))
-		case "max_write_rate":
-			bytes, per, _ := strings.Cut(value, "/")
-			rule.Rate = &keyspace.Rate{Bytes: s.number(bytes), Per: s.duration(per)}
-		default:
-			s.Fatalf("unknown setting %q", setting)
-		}
 	}
 	s.rules = append(slices.DeleteFunc(slices.Clone(s.rules), func(r keyspace.Rule) bool { return r.Name == name }), rule)
 	s.setRules()
@@ -286,4 +271,26 @@ func (s *scenario) duration(text string) time.Duration {
 		s.Fatal(err)
 	}
 	return d
+}
+
+func (s *scenario) parseSettings(settings []string) (rule keyspace.Settings) {
+	for _, setting := range settings {
+		switch key, value, _ := strings.Cut(setting, "="); key {
+		case "hard":
+			rule.Mode = new(keyspace.Hard)
+		case "warn":
+		case "max_bytes":
+			rule.MaxBytes = new(s.number(value))
+		case "max_keys":
+			rule.MaxKeys = new(s.number(value))
+		case "reserve":
+			rule.Reserve = new(s.number(value))
+		case "max_write_rate":
+			bytes, per, _ := strings.Cut(value, "/")
+			rule.Rate = &keyspace.Rate{Bytes: s.number(bytes), Per: s.duration(per)}
+		default:
+			s.Fatalf("unknown setting %q", setting)
+		}
+	}
+	return rule
 }

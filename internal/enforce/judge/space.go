@@ -53,7 +53,8 @@ func (s *space) check(j *Judge, d *demand, growth, _ int64) (Need, error) {
 	if j.Stale() {
 		return j.unchecked(d, growth)
 	}
-	if other := d.claimant(); other != nil {
+	used, limit, caughtUp := s.of(j.used(a)), s.limit(&a.limits), j.Reached(t.read)
+	if other := d.claimant(s, limit-used-s.of(a.extra)); other != nil {
 		// Another Txn is deleting this key to pay for its put, so writing it back
 		// now could pass the limit. What does not grow is never refused, so it
 		// waits beyond MaxWait.
@@ -62,7 +63,6 @@ func (s *space) check(j *Judge, d *demand, growth, _ int64) (Need, error) {
 		}
 		return d.waitBehind(other)
 	}
-	used, limit, caughtUp := s.of(j.used(a)), s.limit(&a.limits), j.Reached(t.read)
 	if used > limit {
 		// After a delete that the ledger lacks, growth would look like a rewrite.
 		if d.untrusted && !caughtUp {
@@ -164,7 +164,7 @@ func (s *space) refuse(j *Judge, a *account, used, doubtful, need, ceiling int64
 		what := "keys"
 		if largest.Name != "" {
 			what = "objects"
-			text += fmt.Sprintf("; the largest resource type is %s (%s)", keyspace.Escape([]byte(largest.Name)), s.format(s.of(largest.Usage)))
+			text += fmt.Sprintf("; the largest resource type is %s (%s)", keyspace.Shorten(keyspace.Escape([]byte(largest.Name))), s.format(s.of(largest.Usage)))
 		}
 		if need > limit && ceiling <= limit {
 			return text + "; that is more than the whole limit, so write less, or " + askAdministrator

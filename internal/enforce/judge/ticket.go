@@ -38,6 +38,7 @@ type Ticket struct {
 	read     uint64    // the ledger has caught up for it on reaching this read of the head
 	deadline time.Time // zero until it first waits
 	late     bool      // the deadline has passed
+	shrinks  bool      // all its puts did, when it arrived
 	queues   []*account
 	wanted   claim // by the Decide that is running
 

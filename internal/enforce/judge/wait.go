@@ -28,7 +28,7 @@ func (d *demand) waitForRoom() (Need, error) {
 // inTurn admits what fits, but not ahead of an earlier write that waits for
 // room: small writes would starve a large one.
 func (d *demand) inTurn() (Need, error) {
-	if queue, t := d.account.queue, d.ticket(); len(queue) > 0 && queue[0].seq < t.seq && !t.late {
+	if queue, t := d.account.queue, d.ticket(); len(queue) > 0 && inLine(queue[0], t) < 0 && !t.late {
 		return d.waitForRoom()
 	}
 	return Nothing, nil
@@ -55,8 +55,19 @@ func (j *Judge) park(t *Ticket, b *branch) {
 	}
 }
 
+// inLine orders a queue: shrinks first, since they make room, and then by arrival.
+func inLine(a, b *Ticket) int {
+	switch {
+	case a.shrinks == b.shrinks:
+		return cmp.Compare(a.seq, b.seq)
+	case a.shrinks:
+		return -1
+	}
+	return 1
+}
+
 func (a *account) enqueue(t *Ticket) {
-	i, found := slices.BinarySearchFunc(a.queue, t, func(a, b *Ticket) int { return cmp.Compare(a.seq, b.seq) })
+	i, found := slices.BinarySearchFunc(a.queue, t, inLine)
 	if !found {
 		a.queue = slices.Insert(a.queue, i, t)
 		t.queues = append(t.queues, a)
