@@ -145,7 +145,7 @@ func TestFaultsNameTheirPlaceAndCause(t *testing.T) {
 		{rule + "mode: strict", `:4: rule "a": mode: "strict" is not warn or hard`},
 		{rule + "warn_at: 0.8", `warn_at: "0.8" is not a percentage`},
 		{rule + "max_write_rate: 4MiB", `is not a rate`},
-		{rule + "reserve: 1MiB", `reserve: only a kubernetes rule`},
+		{rule + "reserve: -1", `:4: rule "a": reserve: size "-1" is negative`},
 		{rule + "except: /", `:3: rule "a": prefixes[0]: "/a/" can match nothing`},
 		{"quotas:\n  - name: a\n    prefixes:\n      - 'orders:{shop}{id}'\n", `:4: rule "a": prefixes[0]: in "orders:{shop}{id}", nothing stands between {shop} and {id}`},
 		{rule + "except: /a/x, /a/y", `could be one prefix or several`},

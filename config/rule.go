@@ -51,7 +51,8 @@ type Settings struct {
 	MaxKeys      *int64   `json:"max_keys,omitempty" yaml:"max_keys,omitempty"`
 	MaxWriteRate *Rate    `json:"max_write_rate,omitempty" yaml:"max_write_rate,omitempty"`
 	WarnAt       *Percent `json:"warn_at,omitempty" yaml:"warn_at,omitempty"`
-	// Reserve is for Kubernetes rules only. 0 turns it off.
+	// Reserve is room above the limit: in a plain rule, for small keys that have a
+	// lease. 0 turns it off, and is a plain rule's default.
 	Reserve *Size `json:"reserve,omitempty" yaml:"reserve,omitempty"`
 }
 

@@ -24,18 +24,11 @@ func validateRules(rules []Rule, place func(i int) string) error {
 }
 
 func (r *Rule) validate(path string) error {
-	err := cmp.Or(r.Kubernetes.validate(join(path, "kubernetes")), r.validateSettings(path, &r.Settings))
+	err := cmp.Or(r.Kubernetes.validate(join(path, "kubernetes")), r.Settings.validate(path))
 	for i := range r.Overrides {
-		err = cmp.Or(err, r.validateSettings(join(path, item("overrides", i)), &r.Overrides[i].Settings))
+		err = cmp.Or(err, r.Overrides[i].Settings.validate(join(path, item("overrides", i))))
 	}
 	return err
-}
-
-func (r *Rule) validateSettings(path string, s *Settings) error {
-	if s.Reserve != nil && r.Kubernetes == nil {
-		return problemf(join(path, "reserve"), "only a kubernetes rule has a reserve")
-	}
-	return s.validate(path)
 }
 
 func (s *Settings) validate(path string) error {

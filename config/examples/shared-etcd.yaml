@@ -29,13 +29,12 @@ database:
   #quota: 8GiB  # etcd's --quota-backend-bytes: needed before etcd 3.6
 
 quotas:
-  # One group over two prefixes. The leader election is left out, so that a
-  # full group can still elect a leader.
+  # One group over two prefixes.
   - name: billing
     prefixes: [/billing/, /locks/billing/]
-    except: [/billing/leader/]
     mode: hard
     max_bytes: 100MiB
+    reserve: 64KiB  # for small leased keys, so that a full group can still lock and elect
     max_keys: 50000
     max_write_rate: 64MiB/min  # a fixed budget, whatever room etcd has
 
@@ -44,6 +43,7 @@ quotas:
     prefixes: ["/t/{tenant}/", "/locks/*/{tenant}/"]
     mode: hard
     max_bytes: 10MiB
+    reserve: 64KiB
     overrides:  # the first match wins
       - {match: acme, max_bytes: 1GiB}
       - {match: "trial-*", max_bytes: 1MiB, max_keys: 1000}
@@ -53,3 +53,11 @@ quotas:
     prefixes: [/t/]
     mode: hard
     max_bytes: 1.5GiB
+    reserve: 1MiB  # a lock needs room in every group that it is in
+
+  # A capture ends at any character: orders:shop3:17 and vec-shop3/a are in shops/shop3.
+  - name: shops
+    prefixes: ["orders:{shop}:", "vec-{shop}/"]
+    mode: hard
+    max_bytes: 10MiB
+    reserve: 64KiB

@@ -55,7 +55,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.group }} has used {{ $value | humanizePercentage }} of its reserve; at two thirds it cannot replace pods."
+          summary: "{{ $labels.group }} has used {{ $value | humanizePercentage }} of its reserve, without which it cannot replace pods or take locks."
           runbook: docs/runbook.md#quotaproxyreservelow
 
   # One loop can fill etcd in seconds, so the first three do not wait.

@@ -99,7 +99,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, group: hard}
             exp_annotations:
-              summary: "hard has used 60% of its reserve; at two thirds it cannot replace pods."
+              summary: "hard has used 60% of its reserve, without which it cannot replace pods or take locks."
               runbook: docs/runbook.md#quotaproxyreservelow
 
   - name: the fullest member counts

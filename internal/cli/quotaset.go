@@ -55,7 +55,7 @@ Limits stored earlier under the name are kept.`,
 	addSetting(flags, &change.MaxKeys, parseCount, "max-keys", "limit on the `number` of keys")
 	addSetting(flags, &change.MaxWriteRate, config.ParseRate, "max-write-rate", "limit on the `rate` of writing, like 64MiB/min")
 	addSetting(flags, &change.WarnAt, config.ParsePercent, "warn-at", "`percent` of a limit at which the state turns to warning")
-	addSetting(flags, &change.Reserve, config.ParseSize, "reserve", "`size` of a Kubernetes group's reserve")
+	addSetting(flags, &change.Reserve, config.ParseSize, "reserve", "`size` of the reserve above the limit")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		change.Name = args[0]

@@ -7,6 +7,9 @@ package keyspace
 // creating one, so a full namespace that refused all growth could never shrink.
 // The reserve is room above the limit for such writes. It opens in thirds, so
 // that what matters less cannot starve what matters more.
+//
+// Other clients need a lock or a leader before they can act, on a full group too.
+// So the reserve of a plain rule opens, whole, to small keys that have a lease.
 type Class uint8
 
 // The classes. Up to Vital, each is the number of thirds that it may use.
@@ -14,7 +17,7 @@ const (
 	Ordinary Class = iota
 	Update         // a small update of any object
 	Workload       // what replaces a pod, or scales its owner down
-	Vital          // what ends a pod, or keeps a lease
+	Vital          // what ends a pod, keeps a lease, or takes a lock
 	Mark           // setting deletionTimestamp, which passes any reserve
 )
 
@@ -22,7 +25,8 @@ const (
 const (
 	MaxReserveGrowth = 16 << 10 // of an update
 	MaxReserveCreate = 64 << 10
-	MaxMarkGrowth    = 128 // setting deletionTimestamp, which encryption hides
+	MaxMarkGrowth    = 128     // setting deletionTimestamp, which encryption hides
+	MaxLeasedSize    = 4 << 10 // of a key that stands for a lease or a lock
 )
 
 // Kind is the classes of one resource type. The zero Kind is outside Kubernetes.
@@ -71,7 +75,7 @@ func (r *Rules) KindOf(key []byte, buf *Matches) Kind { return r.PseudoGroup(key
 
 // SystemLease reports whether a put of size bytes is one by which the control
 // plane keeps itself alive.
-func (k Kind) SystemLease(size int64) bool { return k.create == Vital && size <= 4<<10 }
+func (k Kind) SystemLease(size int64) bool { return k.create == Vital && size <= MaxLeasedSize }
 
 // Class classifies a put that takes a key from one size to another, where 0 is
 // absent. terminating describes the version before, and value the one after.
@@ -94,6 +98,15 @@ func (k Kind) Class(from, to int64, terminating bool, value Value) Class {
 	return k.update
 }
 
+// Class classifies a put in a group that has these limits. k is the key's kind in
+// that group, and the rest is as for Kind.Class.
+func (l *Limits) Class(k Kind, from, to int64, terminating bool, value Value) Class {
+	if l.ForLeased && value.Leased && to <= MaxLeasedSize {
+		return Vital
+	}
+	return k.Class(from, to, terminating, value)
+}
+
 // Exempt reports whether a put is the marker by which kube-apiserver records its
 // compactions. No limit applies to it, since compaction stops if it fails. Its
 // value is a revision, in decimal.
@@ -102,4 +115,4 @@ func Exempt(key, value []byte) bool {
 }
 
 // HasFloor reports whether a group's reserve is measured from a floor that can rise.
-func (l *Limits) HasFloor() bool { return l.Kubernetes && l.Mode == Hard }
+func (l *Limits) HasFloor() bool { return (l.Kubernetes || l.ForLeased) && l.Mode == Hard }

@@ -29,7 +29,8 @@ type Limits struct {
 	Rate              Rate
 	WarnAt            float64 // a fraction of each limit
 	Kubernetes        bool
-	Reserve           int64 // bytes; 0 outside Kubernetes rules, with no MaxBytes, or if off
+	Reserve           int64 // bytes; 0 with no MaxBytes, if off, or in a plain rule that sets none
+	ForLeased         bool  // a plain rule has a reserve, which is for small leased keys
 	ReserveOff        bool  // the reserve was set to 0
 	// Delegated says that a tenant may be able to change MaxBytes or MaxKeys.
 	Delegated bool
@@ -188,8 +189,9 @@ func (s *stack) takeShare(share float64) {
 func (s *stack) resolve() Limits {
 	limits := s.Limits
 	limits.Delegated = s.bytesDelegated || s.keysDelegated
+	limits.ForLeased = !s.Kubernetes && s.reserve > 0
 	switch {
-	case !s.Kubernetes:
+	case !s.Kubernetes && !limits.ForLeased:
 	case s.reserve == 0:
 		limits.ReserveOff = true
 	case s.MaxBytes == NoLimit:

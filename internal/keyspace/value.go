@@ -12,6 +12,7 @@ import (
 type Value struct {
 	Terminating bool // metadata.deletionTimestamp is set
 	Encrypted   bool // encrypted at rest by kube-apiserver, so only its size is known
+	Leased      bool // the put names a lease, which Inspect cannot see
 }
 
 // Inspect reads a value as kube-apiserver stores it: protobuf, JSON or CBOR.

@@ -141,6 +141,7 @@ func (b *branch) readSteps(s *steps, ops []Op, allowed *int) error {
 				branch: b, name: op.Key, size: int64(len(op.Key) + len(op.Value)), guard: noGuard,
 				value: keyspace.Inspect(op.Value), keepsValue: op.KeepValue, exempt: !op.KeepValue && keyspace.Exempt(op.Key, op.Value),
 			}
+			p.value.Leased = op.Leased
 			if op.AnySuffix {
 				p.stem, p.size = len(op.Key), p.size+leaseIDDigits
 			}

@@ -23,7 +23,7 @@ func (j *Judge) demand(p *put, m member) demand {
 		class:     keyspace.Mark,
 		untrusted: size > 0 && !p.trusted(),
 	}
-	class := m.kind.Class(before.Size, p.written(), before.Terminating, p.value)
+	class := m.account.limits.Class(m.kind, before.Size, p.written(), before.Terminating, p.value)
 	if d.growth.Positive() {
 		d.class = class
 	}

@@ -31,6 +31,7 @@ type op struct {
 	key, end    string // end is "" for one key, and "\x00" for all that follow
 	size        int64
 	terminating bool
+	leased      bool
 	sides       [][]op
 }
 

@@ -180,7 +180,7 @@ func encode(ops []op) (encoded []judge.Op) {
 			value := start + strings.Repeat("x", int(o.size)-len(o.key)-len(start)-2) + `"}`
 			encoded = append(encoded, judge.Op{Kind: judge.Put, Key: []byte(o.key), Value: []byte(value)})
 		case o.size > 0:
-			encoded = append(encoded, judge.Op{Kind: judge.Put, Key: []byte(o.key), Value: make([]byte, int(o.size)-len(o.key))})
+			encoded = append(encoded, judge.Op{Kind: judge.Put, Key: []byte(o.key), Value: make([]byte, int(o.size)-len(o.key)), Leased: o.leased})
 		default:
 			encoded = append(encoded, judge.Op{Kind: judge.Delete, Key: []byte(o.key), End: []byte(o.end)})
 		}

@@ -231,7 +231,7 @@ func (s *scenario) parseOps(text string) (ops []op) {
 	for one := range strings.SplitSeq(text, ", ") {
 		switch words := strings.Fields(one); {
 		case words[0] != "delete":
-			ops = append(ops, op{key: words[1], size: s.number(words[2]), terminating: words[0] == "mark"})
+			ops = append(ops, op{key: words[1], size: s.number(words[2]), terminating: words[0] == "mark", leased: words[0] == "lease"})
 		case len(words) == 2:
 			ops = append(ops, op{key: words[1]})
 		default:

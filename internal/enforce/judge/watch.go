@@ -70,7 +70,7 @@ func (j *Judge) applyPut(c accounting.Change, old accounting.Entry, author *put,
 		s := &a.applying
 		s.written, s.cost = s.written+c.Size, s.cost+cost
 		if c.Size > old.Size {
-			s.demand.class = min(s.demand.class, kind.Class(old.Size, c.Size, old.Terminating, value))
+			s.demand.class = min(s.demand.class, a.limits.Class(kind, old.Size, c.Size, old.Terminating, value))
 		}
 		if author != nil && !author.exempt {
 			s.ours, s.fresh = true, author.branch.ticket.fresh

@@ -34,6 +34,7 @@ type Op struct {
 	End        []byte // of a Delete: empty for one key, "\x00" for all from Key on
 	Value      []byte
 	KeepValue  bool // etcd's ignore_value
+	Leased     bool // the key gets a lease; not so with ignore_lease, since the ledger does not know who has one
 	AnySuffix  bool // etcd appends a lease id of its own choice to Key
 	Then, Else []Op // of a Nested
 }

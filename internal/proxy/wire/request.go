@@ -46,8 +46,9 @@ func Lock(msg []byte) (Request, error) { return waiter(lockShape, msg) }
 func Campaign(msg []byte) (Request, error) { return waiter(campaignShape, msg) }
 
 // Proclaim reads a ProclaimRequest. One that names no leader writes nothing.
+// Here and for Lock and Campaign, etcd grants a lease if the request names none.
 func Proclaim(msg []byte) (Request, error) {
-	op, named := enforce.Op{Kind: enforce.Put}, false
+	op, named := enforce.Op{Kind: enforce.Put, Leased: true}, false
 	f := fields{shape: proclaimShape, rest: msg}
 	for f.next() {
 		if f.number == 2 {
@@ -84,7 +85,7 @@ func waiter(s *shape, msg []byte) (Request, error) {
 		name  []byte
 		lease int64
 	)
-	op := enforce.Op{Kind: enforce.Put}
+	op := enforce.Op{Kind: enforce.Put, Leased: true}
 	f := fields{shape: s, rest: msg}
 	for f.next() {
 		switch f.number {
@@ -114,6 +115,8 @@ func putOp(msg []byte) (enforce.Op, error) {
 			op.Key = f.bytes
 		case 2:
 			op.Value = f.bytes
+		case 3:
+			op.Leased = f.varint != 0
 		case 5:
 			op.KeepValue = f.varint != 0
 		}

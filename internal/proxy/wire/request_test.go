@@ -93,6 +93,8 @@ var accepted = []struct {
 	{"Txn", sub(1, varint(2, 2), text(3, "k"), varint(6, 7), text(64, "l"))},
 	{"Put", join(text(1, "a"), text(2, "long"), text(1, "b"), text(2, "v"), varint(5, 1<<40), varint(65, 1))},
 	{"Put", join(text(1, "a"), protowire.AppendFixed32(protowire.AppendTag(nil, 7, protowire.Fixed32Type), 1))},
+	{"Put", join(text(1, "a"), varint(3, 1<<63))},
+	{"Put", join(text(1, "a"), varint(3, 7), varint(3, 0), varint(6, 1))},
 	{"Lock", join(text(1, "name"), varint(2, 0xabc), text(3, "not a value"))},
 	{"Lock", join(text(1, "name"), varint(2, 1<<63))},
 	{"Campaign", join(text(1, "name"), text(3, "value"))},
@@ -117,7 +119,7 @@ var readers = map[string]struct {
 		if r.Leader == nil {
 			return Request{}
 		}
-		return single(enforce.Op{Kind: enforce.Put, Key: r.Leader.Key, Value: r.Value})
+		return single(enforce.Op{Kind: enforce.Put, Key: r.Leader.Key, Value: r.Value, Leased: true})
 	})},
 }
 
@@ -135,11 +137,11 @@ func decoded[T any, P interface {
 }
 
 func modelPut(r *pb.PutRequest) enforce.Op {
-	return enforce.Op{Kind: enforce.Put, Key: r.Key, Value: r.Value, KeepValue: r.IgnoreValue}
+	return enforce.Op{Kind: enforce.Put, Key: r.Key, Value: r.Value, KeepValue: r.IgnoreValue, Leased: r.Lease != 0}
 }
 
 func modelWaiter(name []byte, lease int64, value []byte) Request {
-	op := enforce.Op{Kind: enforce.Put, Key: fmt.Appendf(nil, "%s/%x", name, lease), Value: value}
+	op := enforce.Op{Kind: enforce.Put, Key: fmt.Appendf(nil, "%s/%x", name, lease), Value: value, Leased: true}
 	if lease == 0 {
 		op.Key, op.AnySuffix = fmt.Appendf(nil, "%s/", name), true
 	}
