@@ -10,6 +10,7 @@ package config
 
 import (
 	"encoding/json"
+	"strings"
 	"time"
 )
 
@@ -18,7 +19,7 @@ const version = 1
 
 // Config is the whole configuration. Start from Default, Load or Parse.
 type Config struct {
-	// Listen is host:port or unix://PATH.
+	// Listen is host:port, unix://PATH, or "off" to watch etcd with no client port.
 	Listen string `json:"listen" yaml:"listen"`
 	// AdvertiseURLs is what MemberList shows. Empty means Listen.
 	AdvertiseURLs []string  `json:"advertise_urls,omitempty" yaml:"advertise_urls,omitempty,flow"`
@@ -137,6 +138,9 @@ func Default() *Config {
 		Etcd:            Etcd{Endpoints: []string{"http://127.0.0.1:2379"}},
 	}
 }
+
+// WatchOnly reports whether Listen is "off". The proxy is then in nobody's path.
+func (c *Config) WatchOnly() bool { return strings.EqualFold(c.Listen, "off") }
 
 // MarshalJSON writes durations as the file does, not as nanoseconds.
 func (c Config) MarshalJSON() ([]byte, error) {

@@ -13,7 +13,7 @@ import (
 // validate checks what decoding cannot, and puts choices in lower case.
 func (c *Config) validate() error {
 	return cmp.Or(
-		checkListen("listen", c.Listen),
+		c.checkClientListen(),
 		checkURLs("advertise_urls", c.AdvertiseURLs),
 		c.TLS.validate("tls"),
 		checkPositive("replicas", c.Replicas),
@@ -62,6 +62,13 @@ func checkListen(path, address string) error {
 		return nil
 	}
 	return problemf(path, "%q is not an address to listen on: write host:port or unix://PATH", address)
+}
+
+func (c *Config) checkClientListen() error {
+	if c.WatchOnly() || checkListen("listen", c.Listen) == nil {
+		return nil
+	}
+	return problemf("listen", "%q is not an address to listen on: write host:port or unix://PATH, or off to only watch", c.Listen)
 }
 
 func (c *Config) checkDistinctListeners() error {
@@ -154,6 +161,7 @@ func (c *Config) validateForward() error {
 		return err
 	}
 	switch lends := f.Identity == "shared" || f.Identity == "client"; {
+	case c.WatchOnly(): // nothing is forwarded
 	case f.Identity == "" && c.Etcd.TLS.CertFile != "":
 		return problemf(path, identityChoice)
 	case lends && c.TLS.ClientCAFile == "":

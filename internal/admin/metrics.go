@@ -46,6 +46,7 @@ var (
 	ungroupedBytes   = define(gauge, "ungrouped_bytes", "Size of the live keys that are in no group.")
 	ungroupedKeys    = define(gauge, "ungrouped_keys", "Live keys that are in no group.")
 	allWarn          = define(gauge, "all_warn", "1 while 'quota mode warn' is in force.")
+	watchOnly        = define(gauge, "watch_only", "1 if listen is off, so that nothing is enforced.")
 
 	ledgerStale    = define(gauge, "ledger_stale", "1 while the ledger is not built or cannot catch up with etcd.")
 	ledgerRevision = define(gauge, "ledger_revision", "The etcd revision of the ledger.")
@@ -91,6 +92,7 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	s.add(staleWrites, float64(health.StaleRejected), "rejected")
 	s.add(reservations, float64(health.Reservations))
 	s.add(waitingWrites, float64(health.Waiting))
+	s.add(watchOnly, oneIf(policy.WatchOnly))
 	s.add(allWarn, oneIf(policy.AllWarn))
 	s.brake(newBrake(c.enforcer.Brake(), policy.Brake()))
 	s.add(pacedGrants, float64(health.PacedLeases))

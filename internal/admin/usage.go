@@ -24,6 +24,7 @@ func NewUsage(report enforce.Report, policy keyspace.Policy) api.Usage {
 	return api.Usage{
 		Revision:    report.Revision,
 		AllWarn:     policy.AllWarn,
+		WatchOnly:   policy.WatchOnly,
 		Total:       api.Amount(report.Total),
 		Ungrouped:   api.Amount(report.Ungrouped),
 		Limits:      sumLimits(policy.Rules, groups),

@@ -16,6 +16,8 @@ func init() { register(newCheckCommand) }
 
 const noBrake = "There are hard rules but no brake: a group inside its limits can still fill etcd with old revisions. Set database.mode to hard."
 
+const onlyWatching = "listen is off: the proxy only watches. It counts what hard mode would have refused, and refuses nothing."
+
 type checked struct {
 	File  string     `json:"file"`
 	Rules []api.Rule `json:"rules"`
@@ -41,12 +43,14 @@ list its rules. Nothing is contacted. A mistake gives exit status 1.`,
 		if err != nil {
 			return err
 		}
-		policy := keyspace.Policy{Rules: compiled}
+		policy := keyspace.Policy{Rules: compiled, WatchOnly: cfg.WatchOnly()}
 		result := checked{File: *path, Rules: api.NewRules(policy).Rules}
 		for _, name := range policy.HardOverKubernetes(nil) {
 			result.Advice = append(result.Advice, fmt.Sprintf("Warning: the hard plain rule %q covers Kubernetes keys. %s", name, keyspace.PlainOverKubernetes))
 		}
-		if cfg.Brake().Mode != keyspace.Hard && slices.ContainsFunc(compiled.List(), keyspace.Rule.AnyHard) {
+		if cfg.WatchOnly() {
+			result.Advice = append(result.Advice, onlyWatching)
+		} else if cfg.Brake().Mode != keyspace.Hard && slices.ContainsFunc(compiled.List(), keyspace.Rule.AnyHard) {
 			result.Advice = append(result.Advice, noBrake)
 		}
 		return show(format, result, func(w io.Writer, c checked) {

@@ -60,14 +60,14 @@ from. It asks a running proxy, or with --config reads that file alone.`,
 }
 
 func explainOffline(path string, key []byte) (api.Explanation, error) {
-	_, rules, err := loadRules(path)
+	cfg, rules, err := loadRules(path)
 	if err != nil {
 		return api.Explanation{}, err
 	}
 	answer := api.Explanation{Key: keyspace.Escape(key), Groups: []api.Group{}}
 	for _, match := range rules.Match(key, new(keyspace.Matches)) {
 		name := string(match.Group)
-		limits := keyspace.Policy{Rules: rules}.Limits(name)
+		limits := keyspace.Policy{Rules: rules, WatchOnly: cfg.WatchOnly()}.Limits(name)
 		answer.Groups = append(answer.Groups, admin.NewGroup(enforce.GroupReport{Name: name, Limits: limits}))
 	}
 	return answer, nil

@@ -86,12 +86,13 @@ func (f *scanFlags) run(cmd *cobra.Command) (err error) {
 	var compiled *keyspace.Rules
 	var fileEtcd *config.Etcd
 	var quota int64
+	var watchOnly bool
 	if f.config != "" {
 		var cfg *config.Config
 		if cfg, compiled, err = loadRules(f.config); err != nil {
 			return err
 		}
-		fileEtcd, quota = &cfg.Etcd, cfg.Brake().Quota
+		fileEtcd, quota, watchOnly = &cfg.Etcd, cfg.Brake().Quota, cfg.WatchOnly()
 	}
 	var read contents
 	if f.snapshot != "" {
@@ -105,12 +106,12 @@ func (f *scanFlags) run(cmd *cobra.Command) (err error) {
 	case f.suggest:
 		return showSuggestion(f.format, read)
 	case compiled != nil:
-		return f.showGroups(newScanReport(read, compiled))
+		return f.showGroups(newScanReport(read, keyspace.Policy{Rules: compiled, WatchOnly: watchOnly}))
 	}
 	if compiled, err = keyspace.Compile(survey.KubernetesRules(read.live)); err != nil {
 		return err
 	}
-	report := newScanReport(read, compiled)
+	report := newScanReport(read, keyspace.Policy{Rules: compiled})
 	root := survey.Tree(read.live, read.history, f.depth, treeWidth)
 	report.Tree = new(newBranch(root, root.Weight()))
 	return f.showStructure(report)

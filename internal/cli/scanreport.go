@@ -29,8 +29,8 @@ type history struct {
 	EmptiedGroups []api.Group `json:"emptied_groups"`
 }
 
-func newScanReport(read contents, rules *keyspace.Rules) scanReport {
-	policy := keyspace.Policy{Rules: rules}
+func newScanReport(read contents, policy keyspace.Policy) scanReport {
+	rules := policy.Rules
 	live := accounting.NewLedger(rules, read.live, read.revision)
 	report := scanReport{Usage: admin.NewUsage(enforce.Summarize(live, policy), policy)}
 	if read.history == nil {

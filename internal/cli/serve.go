@@ -38,7 +38,7 @@ when it changes, and on SIGHUP.`,
 }
 
 func addListenFlags(flags *pflag.FlagSet) {
-	flags.String("listen", config.Default().Listen, "`address` for etcd's clients: HOST:PORT or unix://PATH")
+	flags.String("listen", config.Default().Listen, "`address` for etcd's clients: HOST:PORT, unix://PATH, or off to only watch")
 	flags.String("admin-listen", config.Default().Admin.Listen, "`address` for usage, metrics and health")
 }
 

@@ -43,7 +43,9 @@ func writeTotals(w io.Writer, usage api.Usage) {
 	if usage.Stale {
 		fmt.Fprintln(w, "The ledger is stale: etcd may be ahead of these figures.")
 	}
-	if usage.AllWarn {
+	if usage.WatchOnly {
+		fmt.Fprintln(w, onlyWatching)
+	} else if usage.AllWarn {
 		fmt.Fprintln(w, `Every group is in warn mode until "quotaproxy quota mode configured".`)
 	}
 }

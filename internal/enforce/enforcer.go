@@ -26,6 +26,7 @@ type Source interface {
 // Options configures an Enforcer.
 type Options struct {
 	Rules           *keyspace.Rules
+	WatchOnly       bool        // there is no client port
 	Replicas        int         // proxies in front of the same etcd; 0 means 1
 	RejectWhenStale bool        // false lets growth through
 	Log             *zap.Logger // nil logs nothing
@@ -74,6 +75,7 @@ func New(o Options) *Enforcer {
 		sleepers:   map[*judge.Ticket]signal{},
 	}
 	e.whole.L = &e.mu
+	e.with(func(j *judge.Judge) { j.SetPolicy(keyspace.Policy{Rules: o.Rules, WatchOnly: o.WatchOnly}, nil) })
 	e.SetReplicas(o.Replicas)
 	e.SetStalePolicy(o.RejectWhenStale)
 	return e

@@ -48,7 +48,7 @@ func (e *Enforcer) SetQuotas(quotas map[string]keyspace.NamespaceQuota) {
 
 // SetStalePolicy chooses what happens to growth while the ledger is stale.
 func (e *Enforcer) SetStalePolicy(reject bool) {
-	e.with(func(j *judge.Judge) { j.SetStalePolicy(reject) })
+	e.with(func(j *judge.Judge) { j.SetStalePolicy(reject && !j.Policy().WatchOnly) })
 }
 
 // SetReplicas says how many proxies share the etcd.

@@ -110,8 +110,8 @@ func (l *Limits) Class(k Kind, from, to int64, terminating bool, value Value) Cl
 // Exempt reports whether a put is the marker by which kube-apiserver records its
 // compactions. No limit applies to it, since compaction stops if it fails. Its
 // value is a revision, in decimal.
-func Exempt(key, value []byte) bool {
-	return string(key) == "compact_rev_key" && len(value) <= len("9223372036854775807")
+func Exempt(key []byte, valueBytes int) bool {
+	return string(key) == "compact_rev_key" && valueBytes <= len("9223372036854775807")
 }
 
 // HasFloor reports whether a group's reserve is measured from a floor that can rise.

@@ -12,11 +12,11 @@ type Database struct {
 	TightAt float64 // the fraction of the quota in use at which etcd is tight
 }
 
-// Brake returns the settings in force: with defaults, and under AllWarn.
+// Brake returns the settings in force: with defaults, and under AllWarn or WatchOnly.
 func (p Policy) Brake() Database {
 	d := p.Database
 	d.TightAt = cmp.Or(d.TightAt, DefaultTightAt)
-	if p.AllWarn {
+	if p.AllWarn || p.WatchOnly {
 		d.Mode = Warn
 	}
 	return d

@@ -47,6 +47,8 @@ type Policy struct {
 	Stored  map[string]Settings       // by group name
 	Quotas  map[string]NamespaceQuota // by group name
 	AllWarn bool
+	// WatchOnly says that no write passes through the proxy, so no mode is hard.
+	WatchOnly bool
 	// Database is as configured. Brake gives what is in force.
 	Database Database
 }
@@ -84,7 +86,7 @@ func (p Policy) Limits(group string) Limits {
 	if _, amended := p.Stored[name]; amended && s.Source == SourceRule {
 		s.Source = SourceStored
 	}
-	if p.AllWarn || !named && SystemNamespace([]byte(namespace)) {
+	if p.AllWarn || p.WatchOnly || !named && SystemNamespace([]byte(namespace)) {
 		s.Mode = Warn
 	}
 	return s.resolve()

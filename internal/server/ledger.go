@@ -26,7 +26,8 @@ func (s *Server) startLedger() error {
 	sampler := database.NewSampler(s.etcd, func() int64 { return s.enforcer.Policy().Database.Quota })
 	s.onStop(sampler.Close)
 	s.enforcer = enforce.New(enforce.Options{
-		Rules: fileRules, Replicas: cfg.Replicas, RejectWhenStale: rejects(cfg), Sample: sampler.Sample, Moving: s.etcd.Moving, Log: s.Log,
+		Rules: fileRules, WatchOnly: cfg.WatchOnly(),
+		Replicas: cfg.Replicas, RejectWhenStale: rejects(cfg), Sample: sampler.Sample, Moving: s.etcd.Moving, Log: s.Log,
 	})
 	s.enforcer.SetDatabase(cfg.Brake())
 	store, clusterID, err := s.openCheckpoint()

@@ -16,6 +16,10 @@ import (
 
 func (s *Server) startProxy() error {
 	cfg := s.Config
+	if cfg.WatchOnly() {
+		s.Log.Info("listen is off: watching etcd, and enforcing nothing", zap.Strings("etcd", cfg.Etcd.Endpoints))
+		return nil
+	}
 	tlsConfig, err := listener.TLS(cfg.TLS, s.Log)
 	if err != nil {
 		return fmt.Errorf("tls: %w", err)

@@ -71,7 +71,7 @@ func Start(o Options) (*Server, error) {
 	return s, nil
 }
 
-// ClientAddr returns the address on which etcd's clients are served.
+// ClientAddr returns the address on which etcd's clients are served, or nil if listen is off.
 func (s *Server) ClientAddr() net.Addr { return s.clientAddr }
 
 // AdminAddr returns the admin listener's address, or nil if there is none.

@@ -14,6 +14,7 @@ import (
 // included, and what changes their limits.
 type Rules struct {
 	AllWarn         bool       `json:"all_warn"`
+	WatchOnly       bool       `json:"watch_only,omitempty"` // then no mode reads hard
 	Rules           []Rule     `json:"rules"`
 	StoredOverrides []Override `json:"stored_overrides"`
 	ResourceQuotas  []Override `json:"resource_quotas"`
@@ -79,7 +80,26 @@ func NewRules(policy keyspace.Policy) Rules {
 		q := policy.Quotas[group]
 		out.ResourceQuotas = append(out.ResourceQuotas, Override{group, Settings{MaxBytes: Limit(q.MaxBytes), MaxKeys: Limit(q.MaxKeys)}})
 	}
+	if out.WatchOnly = policy.WatchOnly; out.WatchOnly {
+		for i := range out.Rules {
+			out.Rules[i].soften()
+			softenAll(out.Rules[i].Overrides)
+		}
+		softenAll(out.StoredOverrides)
+	}
 	return out
+}
+
+func (s *Settings) soften() {
+	if s.Mode != "" {
+		s.Mode = keyspace.Warn.String()
+	}
+}
+
+func softenAll(overrides []Override) {
+	for i := range overrides {
+		overrides[i].soften()
+	}
 }
 
 // NewRule gives a rule its public shape.

@@ -139,7 +139,7 @@ func (b *branch) readSteps(s *steps, ops []Op, allowed *int) error {
 			}
 			p := &put{
 				branch: b, name: op.Key, size: int64(len(op.Key) + len(op.Value)), guard: noGuard,
-				value: keyspace.Inspect(op.Value), keepsValue: op.KeepValue, exempt: !op.KeepValue && keyspace.Exempt(op.Key, op.Value),
+				value: keyspace.Inspect(op.Value), keepsValue: op.KeepValue, exempt: !op.KeepValue && keyspace.Exempt(op.Key, len(op.Value)),
 			}
 			p.value.Leased = op.Leased
 			if op.AnySuffix {

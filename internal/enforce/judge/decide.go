@@ -1,6 +1,7 @@
 package judge
 
 import (
+	"errors"
 	"time"
 
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
@@ -93,6 +94,9 @@ func (j *Judge) check(b *branch) (need Need, err error) {
 				continue
 			}
 			n, err := limit.check(j, d, d.asks[l], d.account.asked[l])
+			if r, ok := errors.AsType[*Refusal](err); ok {
+				r.Key = d.puts()[0].key.name
+			}
 			if err != nil {
 				return Nothing, err
 			}
@@ -133,6 +137,7 @@ func (j *Judge) Preview(key []byte, size int64, value keyspace.Value) *Refusal {
 		for l, limit := range limits {
 			// A budget that refills may have done so by the time of the write.
 			if r := limit.breach(j, &d, j.used(d.account), d.asks[l]); r != nil && !r.passing && limit.hard(j, d.account) {
+				r.Key = string(key)
 				return r
 			}
 		}

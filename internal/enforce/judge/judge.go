@@ -44,6 +44,8 @@ type Judge struct {
 	matches keyspace.Matches
 	pseudo  [1]keyspace.Match
 	effects []Effect
+
+	sighting sighting
 }
 
 // Ready is what the judge asks of its caller.

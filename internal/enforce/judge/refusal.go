@@ -12,6 +12,7 @@ const askAdministrator = "ask an administrator to raise the limit"
 type Refusal struct {
 	Group   string
 	Setting string // the limit in the way, as the config file names it
+	Key     string // one of those that the write puts in the group
 
 	passing bool          // time alone will lift it
 	reason  func() string // few refusals are ever put into words in warn mode

@@ -148,7 +148,7 @@ func (s *space) breach(j *Judge, d *demand, used usage, _ int64) *Refusal {
 func (s *space) refuse(j *Judge, a *account, used, doubtful, need, ceiling int64) *Refusal {
 	limit := s.limit(&a.limits)
 	var largest accounting.Resource
-	for _, resource := range j.ledger.Resources(a.name) {
+	for _, resource := range j.resourcesBefore(a) {
 		if s.of(resource.Usage) > s.of(largest.Usage) {
 			largest = resource
 		}

@@ -3,6 +3,7 @@ package judge
 import (
 	"bytes"
 	"maps"
+	"slices"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
@@ -13,6 +14,7 @@ type Effect struct {
 	Group         string
 	Limits        *keyspace.Limits
 	Before, After usage
+	Written       int64    // the sizes of its puts
 	Breach        *Refusal // what hard mode would have answered
 	Paced         bool     // hard mode would have paced it
 }
@@ -27,10 +29,43 @@ type applying struct {
 	demand  demand // with the class of all puts, and the asks of this judge's
 	ours    bool   // this judge admitted it
 	fresh   bool   // against a fresh ledger
+	key     []byte // of its last put
+	moved   []moved
 }
 
-// Apply records one change from the watch. It returns the version that the change
-// replaced, and the key's groups, which are valid until the judge's next use.
+// moved is what the revision has added to one Kubernetes resource type of a group.
+type moved struct {
+	resource []byte
+	usage
+}
+
+func (s *applying) move(resource []byte, by usage) {
+	for i := range s.moved {
+		if m := &s.moved[i]; bytes.Equal(m.resource, resource) {
+			m.usage = m.Add(by)
+			return
+		}
+	}
+	s.moved = append(s.moved, moved{resource, by})
+}
+
+// resourcesBefore splits a group by resource type. While a revision is being
+// applied it leaves that revision out, as a refusal's other figures do.
+func (j *Judge) resourcesBefore(a *account) []accounting.Resource {
+	resources := j.ledger.Resources(a.name)
+	for _, m := range a.applying.moved {
+		i := slices.IndexFunc(resources, func(r accounting.Resource) bool { return r.Name == string(m.resource) })
+		if i < 0 {
+			i, resources = len(resources), append(resources, accounting.Resource{Name: string(m.resource)})
+		}
+		resources[i].Usage = resources[i].Sub(m.usage)
+	}
+	return resources
+}
+
+// Apply records one change from the watch, whose key must stay as it is until
+// EndRevision. It returns the version that the change replaced, and the key's
+// groups, which are valid until the judge's next use.
 func (j *Judge) Apply(c accounting.Change) (old accounting.Entry, groups []keyspace.Match) {
 	j.goLive()
 	j.midRevision = true
@@ -39,15 +74,24 @@ func (j *Judge) Apply(c accounting.Change) (old accounting.Entry, groups []keysp
 	for _, m := range groups {
 		if a := j.account(m.Group); !a.applying.open {
 			used, exists := j.ledger.Group(a.name)
-			a.applying = applying{open: true, existed: exists, before: used, demand: demand{account: a, class: keyspace.Mark}}
+			a.applying = applying{open: true, existed: exists, before: used, moved: a.applying.moved, demand: demand{account: a, class: keyspace.Mark}}
 			j.touched = append(j.touched, a)
 		}
 	}
 	old = j.ledger.Apply(c)
 	k, now := j.keys[string(c.Key)], accounting.Entry{}
 	if !c.Deleted {
-		j.applyPut(c, old, j.author(k, c, old), groups)
+		author := j.author(k, c, old)
+		if j.policy.WatchOnly {
+			author = j.sight(c, old, groups)
+		}
+		j.applyPut(c, old, author, groups)
 		now = c.Entry
+	}
+	for _, m := range groups {
+		if by := now.Usage().Sub(old.Usage()); len(m.Object.Resource) > 0 && by != (usage{}) {
+			j.account(m.Group).applying.move(m.Object.Resource, by)
+		}
 	}
 	if k != nil {
 		k.update(now, k.peak)
@@ -68,7 +112,7 @@ func (j *Judge) applyPut(c accounting.Change, old accounting.Entry, author *put,
 	for _, m := range groups {
 		a, kind := j.account(m.Group), m.Object.Kind()
 		s := &a.applying
-		s.written, s.cost = s.written+c.Size, s.cost+cost
+		s.written, s.cost, s.key = s.written+c.Size, s.cost+cost, c.Key
 		if c.Size > old.Size {
 			s.demand.class = min(s.demand.class, a.limits.Class(kind, old.Size, c.Size, old.Terminating, value))
 		}
@@ -121,7 +165,7 @@ func (j *Judge) EndRevision(revision int64) []Effect {
 
 func (j *Judge) takeEffect(a *account) Effect {
 	s := &a.applying
-	e := Effect{Group: a.name, Limits: &a.limits, Before: s.before, After: j.used(a)}
+	e := Effect{Group: a.name, Limits: &a.limits, Before: s.before, After: j.used(a), Written: s.written}
 	s.demand.growth = e.After.Sub(e.Before)
 	for l, limit := range limits {
 		// Warn mode is judged here, from the watch, because only here is the
@@ -133,7 +177,16 @@ func (j *Judge) takeEffect(a *account) Effect {
 			limit.record(j, a, s)
 		}
 	}
+	switch {
+	case e.Breach == nil:
+	case e.Breach.passing && j.policy.WatchOnly && j.Stale():
+		e.Breach = nil // a backlog arrives faster than it was written
+	default:
+		e.Breach.Key = string(s.key)
+	}
 	e.Paced, s.open = !j.braking() && j.paces(&s.demand), false
+	clear(s.moved) // or they would keep the watch's reply in memory
+	s.key, s.moved = nil, s.moved[:0]
 	if a.limits.HasFloor() {
 		// Marking an object for deletion passes any reserve, through any replica.
 		j.floorAt(a, e.After, !s.fresh && s.demand.class != keyspace.Mark, usage{})
