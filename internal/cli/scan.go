@@ -104,7 +104,7 @@ func (f *scanFlags) run(cmd *cobra.Command) (err error) {
 	case err != nil:
 		return err
 	case f.suggest:
-		return showSuggestion(f.format, read)
+		return showSuggestion(f.format, cmd.ErrOrStderr(), read)
 	case compiled != nil:
 		return f.showGroups(newScanReport(read, keyspace.Policy{Rules: compiled, WatchOnly: watchOnly}))
 	}
@@ -174,17 +174,25 @@ type suggestion struct {
 	Quotas   []config.Rule   `json:"quotas" yaml:"quotas"`
 }
 
-func showSuggestion(format *output, read contents) error {
+func showSuggestion(format *output, stderr io.Writer, read contents) error {
 	suggested, err := survey.Suggest(read.live)
 	if err != nil {
 		return err
 	}
-	if len(suggested) == 0 {
-		return fmt.Errorf("nothing to suggest: found no Kubernetes cluster and no prefix ending in a slash among %s", plural(read.live.Len(), "key"))
+	if len(suggested.Rules) == 0 {
+		return fmt.Errorf("nothing to suggest: found no Kubernetes cluster and no shared prefix among %s", plural(read.live.Len(), "key"))
 	}
-	file := suggestion{config.Database{Mode: keyspace.Warn.String()}, config.NewRules(suggested)}
+	file := suggestion{config.Database{Mode: keyspace.Warn.String()}, config.NewRules(suggested.Rules)}
+	coverage := "These rules leave no key outside a group."
+	if left := suggested.Ungrouped; left.Keys > 0 {
+		coverage = fmt.Sprintf("These rules leave %s in %s, %.1f%% of the live data, in no group and with no limit.",
+			size(left.Bytes), plural(left.Keys, "key"), 100*share(left.Bytes, suggested.Total.Bytes))
+		// The file usually goes unseen into a redirect, and JSON has no comments.
+		fmt.Fprintln(stderr, coverage)
+	}
 	return show(format, file, func(w io.Writer, file suggestion) {
 		fmt.Fprintf(w, "# Suggested by quotaproxy scan at revision %d. Every group has room to double,\n# and warn mode refuses nothing.\n", read.revision)
+		fmt.Fprintln(w, "#", coverage)
 		fmt.Fprintln(w, "# With database.mode hard, the heaviest groups are held back before etcd fills.")
 		if m, _ := read.database.Largest(); m.Quota == 0 {
 			fmt.Fprintln(w, "# Before etcd 3.6, also set database.quota to etcd's --quota-backend-bytes.")

@@ -15,7 +15,7 @@ const (
 	leastShare = 0.01
 )
 
-// branch is a prefix, which ends in a slash, or one key.
+// branch is a prefix, which ends in a separator, or one key.
 type branch struct {
 	Path string `json:"path"`
 	api.Amount

@@ -1,6 +1,7 @@
 package survey
 
 import (
+	"bytes"
 	"cmp"
 	"maps"
 	"math/bits"
@@ -14,38 +15,49 @@ import (
 const (
 	headroom       = 2
 	leastLimit     = 1 << 20
+	plainReserve   = 64 << 10
 	mostPrefixes   = 20
 	mostOverrides  = 10
 	leastTenants   = 3
 	eventsPerShare = 4 // events get a quarter of their namespace's limit
 )
 
+// Suggestion is a set of rules for a keyspace.
+type Suggestion struct {
+	Rules            []keyspace.Rule
+	Total, Ungrouped accounting.Usage // all keys, and those that Rules leave in no group
+}
+
 // Suggest returns warn-mode rules under which every group is at most half full.
-func Suggest(index *accounting.Index) ([]keyspace.Rule, error) {
+func Suggest(index *accounting.Index) (Suggestion, error) {
 	clusters, taken := findClusters(index), names{}
 	suggested := clusterRules(clusters, keyspace.PerNamespace, taken)
-	for _, node := range Tree(index, nil, 2, mostPrefixes).Children {
+	plain := func(name, prefix string) keyspace.Rule {
+		return keyspace.Rule{Name: taken.claim(name), Prefixes: []string{prefix}, Settings: keyspace.Settings{Reserve: new(int64(plainReserve))}}
+	}
+	for _, node := range topPrefixes(index, clusters) {
 		prefix := string(node.Path)
 		if !node.IsPrefix() || !spellable(prefix) || prefix == keyspace.ReservedPrefix || overlaps(clusters, prefix) {
 			continue
 		}
 		// The rule around the tenants is what stops a client that invents new ones.
-		name := taken.claim(prefix)
-		suggested = append(suggested, keyspace.Rule{Name: name, Prefixes: []string{prefix}})
-		if node.Prefixes >= leastTenants {
-			suggested = append(suggested, keyspace.Rule{Name: taken.claim(name + "-each"), Prefixes: []string{prefix + "{name}/"}})
+		around := plain(prefix, prefix)
+		suggested = append(suggested, around)
+		if end, found := node.tenantsEnd(); found {
+			suggested = append(suggested, plain(around.Name+"-each", prefix+"{name}"+end))
 		}
 	}
 
 	compiled, err := keyspace.Compile(suggested)
 	if err != nil {
-		return nil, err
+		return Suggestion{}, err
 	}
+	ledger := accounting.NewLedger(compiled, index, 0)
 	needs := make(map[string]map[string]int64, len(suggested)) // by rule, then by the rest of the group's name
 	for _, rule := range suggested {
 		needs[rule.Name] = map[string]int64{}
 	}
-	for group, usage := range accounting.NewLedger(compiled, index, 0).Groups() {
+	for group, usage := range ledger.Groups() {
 		rule, rest, _ := strings.Cut(group, "/")
 		if namespace, isEvents := strings.CutSuffix(rest, "/events"); isEvents {
 			rest, usage.Bytes = namespace, usage.Bytes*eventsPerShare
@@ -55,7 +67,21 @@ func Suggest(index *accounting.Index) ([]keyspace.Rule, error) {
 	for i := range suggested {
 		setLimits(&suggested[i], needs[suggested[i].Name])
 	}
-	return suggested, nil
+	total, ungrouped := ledger.Totals()
+	return Suggestion{suggested, total, ungrouped}, nil
+}
+
+// topPrefixes returns the largest entries at the top of the tree. A family that
+// holds a cluster, as "/team-" may, stands aside for its members.
+func topPrefixes(index *accounting.Index, clusters []cluster) (top []*Node) {
+	for _, node := range Tree(index, nil, 2, mostPrefixes).Children {
+		if overlaps(clusters, string(node.Path)) && !bytes.HasSuffix(node.Path, []byte("/")) {
+			top = append(top, node.Children...)
+		} else {
+			top = append(top, node)
+		}
+	}
+	return top
 }
 
 func overlaps(clusters []cluster, prefix string) bool {

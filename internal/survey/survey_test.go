@@ -38,7 +38,7 @@ func keyspaces(pieces ...string) *rapid.Generator[map[string]int64] {
 
 func TestTreeEqualsNaiveSums(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		keys := keyspaces("/", "/", "a", "b", "-", "\xff")
+		keys := keyspaces("/", "/", "a", "b", "-", ":", ".", "a:", "a-", "\xff")
 		live, history := keys.Draw(t, "live"), keys.Draw(t, "history")
 		depth, width := rapid.IntRange(1, 4).Draw(t, "depth"), rapid.IntRange(1, 4).Draw(t, "width")
 		var check func(n, unpruned *Node)
@@ -92,12 +92,12 @@ func TestFindClusters(t *testing.T) {
 func TestSuggestionsAreValidAndLeaveHeadroom(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		index := indexOf(keyspaces("/", "/t/", "/t/", "t/", "a/", "b/", "events/", "*/", "[/", `\/`, "%/", " /", "\xff/", "k", "/namespaces/kube-system",
-			"/registry/pods/", "/registry/events/", "kube-system/", "/quotaproxy/").Draw(t, "keys"))
+			"/registry/pods/", "/registry/events/", "kube-system/", "/quotaproxy/", "a:", "b:", "a-", "b.").Draw(t, "keys"))
 		suggested, err := Suggest(index)
 		if err != nil {
 			t.Fatal(err)
 		}
-		text, err := yaml.Marshal(map[string][]config.Rule{"quotas": config.NewRules(suggested)})
+		text, err := yaml.Marshal(map[string][]config.Rule{"quotas": config.NewRules(suggested.Rules)})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -122,8 +122,65 @@ func TestAGiantGetsAnOverride(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	each := suggested[slices.IndexFunc(suggested, func(r keyspace.Rule) bool { return r.Name == "t-each" })]
+	each := suggested.Rules[slices.IndexFunc(suggested.Rules, func(r keyspace.Rule) bool { return r.Name == "t-each" })]
 	if *each.MaxBytes != 2<<20 || len(each.Overrides) != 1 || each.Overrides[0].Match != "giant" || *each.Overrides[0].MaxBytes != 128<<20 {
 		t.Errorf("got %v with %+v", each.MaxBytes, each.Overrides)
+	}
+}
+
+func TestSuggestFindsTheLayout(t *testing.T) {
+	for layout, want := range map[string]string{
+		"/t/SHOP/ID":              "/t/ /t/{name}/",
+		"/t/team-SHOP/ID":         "/t/ /t/{name}/",
+		"/t/SHOP.example:2379/ID": "/t/ /t/{name}/",
+		"orders:SHOP:ID":          "orders: orders:{name}:",
+		"orders:eu-SHOP.x:ID/a":   "orders: orders:{name}:",
+		"my-app:orders:SHOP:ID":   "my-app:orders: my-app:orders:{name}:",
+		"metrics.SHOP.ID":         "metrics. metrics.{name}.",
+		"metrics.eu-SHOP.ID":      "metrics. metrics.{name}.",
+		"sess-SHOP-ID":            "sess- sess-{name}-",
+		"sess-SHOP-ID.json":       "sess- sess-{name}-",
+		"vec-SHOP/ID":             "vec- vec-{name}/",
+		"vec-SHOP-eu/ID":          "vec- vec-{name}/",
+		"sess-SHOPID-4b1e":        "sess-",
+		"orders:SHOPID":           "orders:",
+		"SHOPID":                  "",
+	} {
+		sizes := map[string]int64{}
+		for i := range 300 {
+			sizes[strings.NewReplacer("SHOP", fmt.Sprint("shop", i%30, "x"), "ID", fmt.Sprint(i)).Replace(layout)] = 100
+		}
+		suggested, err := Suggest(indexOf(sizes))
+		if err != nil {
+			t.Fatal(err)
+		}
+		var prefixes []string
+		for _, rule := range suggested.Rules {
+			prefixes = append(prefixes, rule.Prefixes...)
+		}
+		if got := strings.Join(prefixes, " "); got != want || (suggested.Ungrouped.Keys > 0) != (want == "") {
+			t.Errorf("%s: got %q with %d keys in no group, want %q", layout, got, suggested.Ungrouped.Keys, want)
+		}
+	}
+}
+
+func TestAClusterHidesNoNeighbourOfItsFamily(t *testing.T) {
+	suggested, err := Suggest(indexOf(map[string]int64{"/team-a/namespaces/kube-system": 100, "/team-b/k": 10, "/team-c/k": 10}))
+	if err != nil || len(suggested.Rules) != 3 || suggested.Ungrouped.Bytes != 100 {
+		t.Errorf("got %+v, %v", suggested, err)
+	}
+}
+
+func BenchmarkTree(b *testing.B) {
+	for name, layout := range map[string]string{"slashes": "/t/team-%[1]d/%[2]d", "colons": "orders:shop%[1]d:%[2]d", "ids": "%[2]x-%[1]d-4b1e-a716"} {
+		index := accounting.NewIndex()
+		for i := range 100_000 {
+			index.Set(fmt.Appendf(nil, layout, i%1000, i), accounting.Entry{Size: 100, ModRevision: 1})
+		}
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				Tree(index, nil, 3, 10)
+			}
+		})
 	}
 }
