@@ -40,7 +40,7 @@ type Config struct {
 	Etcd            Etcd          `json:"etcd" yaml:"etcd"`
 	Database        Database      `json:"database,omitzero" yaml:"database,omitempty"`
 	Quotas          []Rule        `json:"quotas,omitempty" yaml:"quotas,omitempty"`
-	// APIServer is nil unless ResourceQuotas or the webhook are wanted.
+	// APIServer is nil unless labels, Events, ResourceQuotas or the webhook are wanted.
 	APIServer *APIServer `json:"apiserver,omitempty" yaml:"apiserver,omitempty"`
 }
 
@@ -106,9 +106,10 @@ type Forward struct {
 	CertsDir string `json:"certs_dir,omitempty" yaml:"certs_dir,omitempty"`
 }
 
-// APIServer connects one per-namespace rule to the Kubernetes API.
+// APIServer connects the proxy to the Kubernetes API of one cluster.
 type APIServer struct {
-	Rule string `json:"rule" yaml:"rule"`
+	// Rule is the per-namespace rule whose limits ResourceQuotas may set. Empty means none.
+	Rule string `json:"rule,omitempty" yaml:"rule,omitempty"`
 	// Kubeconfig is a path. Empty means in-cluster.
 	Kubeconfig string `json:"kubeconfig,omitempty" yaml:"kubeconfig,omitempty"`
 	// MaxBytes and MaxKeys are the most a ResourceQuota may grant. Nil means the file's limit.

@@ -21,14 +21,16 @@ func (c *Config) Rules() []keyspace.Rule {
 func (r Rule) Keyspace() keyspace.Rule {
 	out := keyspace.Rule{
 		Name: r.Name, Prefixes: r.Prefixes, Except: r.Except, Settings: r.layer(),
-		Ranges:    convertAll(r.Ranges, func(keys Range) keyspace.Range { return keyspace.Range(keys) }),
-		Overrides: convertAll(r.Overrides, func(o Override) keyspace.Override { return keyspace.Override{Match: o.Match, Settings: o.layer()} }),
+		Ranges: convertAll(r.Ranges, func(keys Range) keyspace.Range { return keyspace.Range(keys) }),
+		Overrides: convertAll(r.Overrides, func(o Override) keyspace.Override {
+			return keyspace.Override{Match: o.Match, Labels: o.Labels, Settings: o.layer()}
+		}),
 	}
 	if k := r.Kubernetes; k != nil {
 		per, _ := keyspace.ParsePer(k.Per) // "" is the default
 		scope, _ := keyspace.ParseScope(k.Scope)
 		share, _ := ParsePercent(k.Events) // 0 unless it is a percentage
-		out.Kubernetes = &keyspace.Kubernetes{Prefixes: k.Prefix, Per: per, Resources: k.Resources, ExceptResources: k.ExceptResources,
+		out.Kubernetes = &keyspace.Kubernetes{Prefixes: k.Prefix, Per: per, Label: k.Label, Resources: k.Resources, ExceptResources: k.ExceptResources,
 			Scope: scope, Namespaces: k.Namespaces, ExceptNamespaces: k.ExceptNamespaces,
 			SharedEvents: k.Events == sharedEvents, EventsShare: float64(share) / 100}
 	}
@@ -55,10 +57,10 @@ func NewRule(r keyspace.Rule) Rule {
 	out := Rule{
 		Name: r.Name, Prefixes: r.Prefixes, Except: r.Except, Settings: NewSettings(r.Settings),
 		Ranges:    convertAll(r.Ranges, func(keys keyspace.Range) Range { return Range(keys) }),
-		Overrides: convertAll(r.Overrides, func(o keyspace.Override) Override { return Override{o.Match, NewSettings(o.Settings)} }),
+		Overrides: convertAll(r.Overrides, func(o keyspace.Override) Override { return Override{o.Match, o.Labels, NewSettings(o.Settings)} }),
 	}
 	if k := r.Kubernetes; k != nil {
-		out.Kubernetes = &Kubernetes{Prefix: k.Prefixes, Per: k.Per.String(), Resources: k.Resources, ExceptResources: k.ExceptResources,
+		out.Kubernetes = &Kubernetes{Prefix: k.Prefixes, Per: k.Per.String(), Label: k.Label, Resources: k.Resources, ExceptResources: k.ExceptResources,
 			Scope: k.Scope.String(), Namespaces: k.Namespaces, ExceptNamespaces: k.ExceptNamespaces}
 		if k.SharedEvents {
 			out.Kubernetes.Events = sharedEvents

@@ -25,8 +25,10 @@ type Range struct {
 type Kubernetes struct {
 	// Prefix lists values of --etcd-prefix, which may use * and {name}. Empty means /registry.
 	Prefix []string `json:"prefix,omitempty" yaml:"prefix,omitempty,flow"`
-	// Per is "namespace", "resource" or "cluster". Empty means "namespace".
+	// Per is "namespace", "label", "resource" or "cluster". Empty means "namespace".
 	Per string `json:"per,omitempty" yaml:"per,omitempty"`
+	// Label is for Per "label": namespaces with the same value of it share a group.
+	Label string `json:"label,omitempty" yaml:"label,omitempty"`
 	// Resources and ExceptResources are spelled as in keys. No Resources means all.
 	Resources       []string `json:"resources,omitempty" yaml:"resources,omitempty,flow"`
 	ExceptResources []string `json:"except_resources,omitempty" yaml:"except_resources,omitempty,flow"`
@@ -59,6 +61,8 @@ type Settings struct {
 // Override changes the settings of some of a rule's groups.
 type Override struct {
 	// Match is a glob on what follows the rule's name and its slash.
-	Match    string `json:"match" yaml:"match"`
+	Match string `json:"match,omitempty" yaml:"match,omitempty"`
+	// Labels is a selector on the labels of a group's Namespace. With Match, both must hold.
+	Labels   string `json:"labels,omitempty" yaml:"labels,omitempty"`
 	Settings `yaml:",inline"`
 }

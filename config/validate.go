@@ -177,30 +177,3 @@ func (c *Config) validateForward() error {
 	}
 	return nil
 }
-
-func (c *Config) validateAPIServer() error {
-	a := c.APIServer
-	if a == nil {
-		return nil
-	}
-	const path = "apiserver.rule"
-	i := slices.IndexFunc(c.Quotas, func(r Rule) bool { return r.Name == a.Rule })
-	switch {
-	case a.Rule == "":
-		return problemf(path, "must name the kubernetes rule whose namespaces the API server holds")
-	case i < 0:
-		return problemf(path, "no rule under quotas is named %q", a.Rule)
-	}
-	switch k := c.Quotas[i].Kubernetes; {
-	case k == nil || k.Per != "" && k.Per != "namespace":
-		return problemf(path, "rule %q must be a kubernetes rule with per: namespace", a.Rule)
-	case strings.Contains(strings.Join(k.Prefix, ""), "{"):
-		return problemf(path, "rule %q captures part of its prefix, so it spans several API servers: give this one a rule of its own", a.Rule)
-	}
-	if a.Webhook.Listen != "" {
-		if err := checkListen("apiserver.webhook.listen", a.Webhook.Listen); err != nil {
-			return err
-		}
-	}
-	return checkPair("apiserver.webhook", a.Webhook.CertFile, a.Webhook.KeyFile)
-}

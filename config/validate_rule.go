@@ -45,7 +45,7 @@ func (k *Kubernetes) validate(path string) error {
 		}
 	}
 	return cmp.Or(
-		choose(path+".per", &k.Per, "", "namespace", "resource", "cluster"),
+		choose(path+".per", &k.Per, "", "namespace", "label", "resource", "cluster"),
 		choose(path+".scope", &k.Scope, "", "namespaced", "cluster"),
 	)
 }

@@ -9,6 +9,7 @@ type State struct {
 	History  History                            // at Revision, or the zero History
 	Floors   map[string]Floor                   // of hard Kubernetes groups that are over a limit
 	Quotas   map[string]keyspace.NamespaceQuota // as last read from ResourceQuotas
+	Labels   keyspace.Labels                    // as last read from Namespaces
 }
 
 // Floor is the level from which a group's reserve is measured.

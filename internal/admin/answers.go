@@ -76,6 +76,9 @@ func (h *Handler) narrow(usage *api.Usage, name string) bool {
 		for _, r := range resources {
 			usage.Groups[0].Resources = append(usage.Groups[0].Resources, api.Part{Name: keyspace.Escape([]byte(r.Name)), Amount: api.Amount(r.Usage)})
 		}
+		for _, n := range h.enforcer.Namespaces(name) {
+			usage.Groups[0].Namespaces = append(usage.Groups[0].Namespaces, api.Part{Name: n.Name, Amount: api.Amount(n.Usage)})
+		}
 	}
 	if len(usage.Groups)+len(usage.EmptyGroups)+len(usage.PseudoGroups) > 0 {
 		return true
@@ -154,6 +157,7 @@ func (h *Handler) explain(ctx context.Context, query url.Values) (api.Explanatio
 	}
 	entry, exists, groups := h.enforcer.Explain(key)
 	answer := api.Explanation{Key: keyspace.Escape(key), Groups: make([]api.Group, len(groups))}
+	answer.NamespaceLabels = api.NewLabels(h.enforcer.Policy().Rules, key)
 	if exists {
 		answer.Stored = &api.Stored{Bytes: entry.Size, ModRevision: entry.ModRevision, Terminating: entry.Terminating}
 	}

@@ -4,7 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/url"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -30,6 +33,7 @@ from. It asks a running proxy, or with --config reads that file alone.`,
 	proxy, consistent, format := addAdminFlags(cmd), addConsistentFlag(cmd), addOutputFlag(cmd)
 	path := cmd.Flags().StringP("config", "c", "", "use the rules in this `file`, and no proxy")
 	escaped := cmd.Flags().Bool("escaped", false, "KEY is percent-encoded, as top prints it")
+	labels := cmd.Flags().StringToString("labels", nil, "with --config: the labels of the key's namespace, as `NAME=VALUE,...`")
 	cmd.MarkFlagsMutuallyExclusive("config", "admin")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		key := args[0]
@@ -43,13 +47,16 @@ from. It asks a running proxy, or with --config reads that file alone.`,
 		}
 		var answer api.Explanation
 		live := *path == ""
+		if live && len(*labels) > 0 {
+			return errors.New("--labels needs --config: a running proxy knows the labels")
+		}
 		if live {
 			var client *api.Client
 			if client, err = proxy.client(); err == nil {
 				answer, err = client.Explain(cmd.Context(), []byte(key), *consistent)
 			}
 		} else {
-			answer, err = explainOffline(*path, []byte(key))
+			answer, err = explainOffline(*path, []byte(key), *labels)
 		}
 		if err != nil {
 			return err
@@ -59,12 +66,13 @@ from. It asks a running proxy, or with --config reads that file alone.`,
 	return cmd
 }
 
-func explainOffline(path string, key []byte) (api.Explanation, error) {
+func explainOffline(path string, key []byte, labels map[string]string) (api.Explanation, error) {
 	cfg, rules, err := loadRules(path)
 	if err != nil {
 		return api.Explanation{}, err
 	}
-	answer := api.Explanation{Key: keyspace.Escape(key), Groups: []api.Group{}}
+	rules = rules.WithLabels(keyspace.Labels{string(rules.ObjectOf(key).Namespace): labels})
+	answer := api.Explanation{Key: keyspace.Escape(key), Groups: []api.Group{}, NamespaceLabels: api.NewLabels(rules, key)}
 	for _, match := range rules.Match(key, new(keyspace.Matches)) {
 		name := string(match.Group)
 		limits := keyspace.Policy{Rules: rules, WatchOnly: cfg.WatchOnly()}.Limits(name)
@@ -83,6 +91,7 @@ func writeExplanation(w io.Writer, e api.Explanation, live bool) {
 	case live:
 		fmt.Fprintf(w, "%s does not exist.\n", e.Key)
 	}
+	writeLabels(w, e.NamespaceLabels, live)
 	if len(e.Groups) == 0 {
 		fmt.Fprintf(w, "No rule selects %s, so no limit applies to it.\n", e.Key)
 		return
@@ -100,4 +109,22 @@ func writeExplanation(w io.Writer, e api.Explanation, live bool) {
 			ifSet(g.MaxWriteRate, api.Rate.String), ifAny(g.ReserveBytes, size), g.LimitSource)
 	}
 	t.write(w)
+}
+
+func writeLabels(w io.Writer, labels map[string]*string, live bool) {
+	var words []string
+	for _, name := range slices.Sorted(maps.Keys(labels)) {
+		if value := labels[name]; value != nil {
+			words = append(words, "the label "+keyspace.Escape([]byte(name+"="+*value)))
+		} else {
+			words = append(words, "no label "+keyspace.Escape([]byte(name)))
+		}
+	}
+	switch {
+	case len(words) == 0:
+	case live:
+		fmt.Fprintf(w, "Its namespace has %s.\n", strings.Join(words, ", and "))
+	default:
+		fmt.Fprintf(w, "This takes its namespace to have %s; --labels sets that.\n", strings.Join(words, ", and "))
+	}
 }

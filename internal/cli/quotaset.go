@@ -46,7 +46,8 @@ Limits stored earlier under the name are kept.`,
 		return nil
 	})
 	flags.StringArrayVar(&kubernetes.Prefix, "kubernetes", nil, "select Kubernetes objects under this `prefix`, like /registry; repeatable")
-	addChoice(cmd, &kubernetes.Per, "per", "", "with --kubernetes: what a group is (default namespace)", "namespace", "resource", "cluster")
+	addChoice(cmd, &kubernetes.Per, "per", "", "with --kubernetes: what a group is (default namespace)", "namespace", "label", "resource", "cluster")
+	flags.StringVar(&kubernetes.Label, "label", "", "with --per label: the `name` of the label whose value namespaces share a group by")
 	addChoice(cmd, &kubernetes.Scope, "scope", "", "with --kubernetes: only objects of this scope", "namespaced", "cluster")
 	flags.StringSliceVar(&kubernetes.Namespaces, "namespaces", nil, "with --kubernetes: only the namespaces that match these `globs`")
 	flags.StringSliceVar(&kubernetes.ExceptNamespaces, "except-namespaces", nil, "with --kubernetes: leave out the namespaces that match these `globs`")
@@ -67,7 +68,7 @@ Limits stored earlier under the name are kept.`,
 		if len(kubernetes.Prefix) > 0 {
 			change.Kubernetes = &kubernetes
 		}
-		for _, name := range []string{"per", "scope", "namespaces", "except-namespaces"} {
+		for _, name := range []string{"per", "label", "scope", "namespaces", "except-namespaces"} {
 			if flags.Changed(name) && change.Kubernetes == nil {
 				return fmt.Errorf("--%s needs --kubernetes", name)
 			}

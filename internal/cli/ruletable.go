@@ -28,7 +28,9 @@ func writeRules(w io.Writer, rules []api.Rule) {
 		var globs []string
 		for _, o := range rule.Overrides {
 			remark := "(override)"
-			if strings.ContainsAny(o.Match, `*?[\`) {
+			if o.Labels != "" {
+				o.Match = strings.TrimSpace(o.Match + " [" + o.Labels + "]")
+			} else if strings.ContainsAny(o.Match, `*?[\`) {
 				globs = append(globs, o.Match)
 			} else if glob, hidden := firstMatch(globs, o.Match); hidden {
 				remark = "(override, never used: " + glob + " matches first)"
@@ -56,6 +58,9 @@ func selection(rule api.Rule) string {
 	except := rule.Except
 	if k := rule.Kubernetes; k != nil {
 		words = append(words, "kubernetes", cmp.Or(strings.Join(k.Prefixes, " "), "/registry"), "per", k.Per)
+		if k.Label != "" {
+			words = append(words, k.Label)
+		}
 		if len(k.Resources) > 0 {
 			words = append(append(words, "only"), k.Resources...)
 		}

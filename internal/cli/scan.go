@@ -93,6 +93,9 @@ func (f *scanFlags) run(cmd *cobra.Command) (err error) {
 			return err
 		}
 		fileEtcd, quota, watchOnly = &cfg.Etcd, cfg.Brake().Quota, cfg.WatchOnly()
+		if len(compiled.LabelKeys()) > 0 {
+			fmt.Fprintln(cmd.ErrOrStderr(), "A scan does not read labels, so it takes every namespace to have none. `quotaproxy usage` shows the groups and limits that labels give.")
+		}
 	}
 	var read contents
 	if f.snapshot != "" {

@@ -19,7 +19,8 @@ func newUsageCommand() *cobra.Command {
 		Long: `Show each group's usage beside its limits, fullest first.
 
 With a name, show that group and those below it: "tenants" lists every tenant,
-and "namespaces/team-a" also splits the namespace by resource.`,
+and "namespaces/team-a" also splits the namespace by resource. A group of a rule
+with per: label is split by namespace too.`,
 		Example: `  quotaproxy usage --state exceeded
   quotaproxy usage --sort history -n 10
   quotaproxy usage namespaces/team-a`,
@@ -50,7 +51,8 @@ and "namespaces/team-a" also splits the namespace by resource.`,
 		return show(format, usage, func(w io.Writer, usage api.Usage) {
 			writeGroups(w, list.apply(all, format), len(all))
 			for _, g := range usage.Groups {
-				writeResources(w, g)
+				writeParts(w, "NAMESPACE", g.Namespaces, g.Bytes)
+				writeParts(w, "RESOURCE", g.Resources, g.Bytes)
 			}
 			fmt.Fprintln(w)
 			writeTotals(w, usage)
@@ -59,13 +61,13 @@ and "namespaces/team-a" also splits the namespace by resource.`,
 	return cmd
 }
 
-func writeResources(w io.Writer, g api.Group) {
-	if len(g.Resources) == 0 {
+func writeParts(w io.Writer, heading string, parts []api.Part, whole int64) {
+	if len(parts) == 0 {
 		return
 	}
-	t := newTable("RESOURCE", ">SIZE", ">KEYS", "SHARE")
-	for _, r := range g.Resources {
-		t.add(r.Name, size(r.Bytes), number(r.Keys), bar(share(r.Bytes, g.Bytes)))
+	t := newTable(heading, ">SIZE", ">KEYS", "SHARE")
+	for _, r := range parts {
+		t.add(r.Name, size(r.Bytes), number(r.Keys), bar(share(r.Bytes, whole)))
 	}
 	fmt.Fprintln(w)
 	t.write(w)

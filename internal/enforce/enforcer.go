@@ -42,6 +42,9 @@ type Enforcer struct {
 	sample     func(context.Context) accounting.Database
 	sampling   chan struct{} // full while a sample is under way
 	moving     func() bool
+	// regrouping is held while keys are counted apart from the judge, so that the
+	// rules and labels that they are counted under stay in force. It goes before mu.
+	regrouping sync.Mutex
 
 	mu       sync.Mutex
 	whole    sync.Cond // tells of the end of a revision that was applied in parts

@@ -16,9 +16,12 @@ func (e *Enforcer) Policy() (p keyspace.Policy) {
 }
 
 // SetRules puts new rules in force, with existing keys counted. It blocks while
-// it regroups the ledger; writes go on under the old rules meanwhile. Calls must
-// not overlap.
+// it regroups the ledger; writes go on under the old rules meanwhile. The labels
+// of the namespaces stay as they are.
 func (e *Enforcer) SetRules(rules *keyspace.Rules, stored map[string]keyspace.Settings, allWarn bool) {
+	e.regrouping.Lock()
+	defer e.regrouping.Unlock()
+	rules = rules.WithLabels(e.Policy().Rules.Labels())
 	var regrouped *accounting.Ledger
 	if !rules.SameGroups(e.Policy().Rules) {
 		index, revision := e.cloneIndex()

@@ -59,25 +59,20 @@ func (e *Enforcer) Interrupted(cause error) { e.with(func(j *judge.Judge) { j.In
 
 // Replace takes over index, a scan of etcd at revision, as the new ledger.
 func (e *Enforcer) Replace(index *accounting.Index, revision int64) {
-	// Counting takes too long for the lock, and the rules may change meanwhile.
-	for replaced := false; !replaced; {
-		policy := e.Policy()
-		next := accounting.NewLedger(policy.Rules, index, revision)
-		full := judge.NeedFloors(next, policy)
-		e.with(func(j *judge.Judge) {
-			if replaced = policy.Rules.SameGroups(j.Policy().Rules); replaced {
-				j.Replace(next, full)
-			}
-		})
-	}
+	e.regrouping.Lock()
+	defer e.regrouping.Unlock()
+	policy := e.Policy()
+	next := accounting.NewLedger(policy.Rules, index, revision)
+	full := judge.NeedFloors(next, policy)
+	e.with(func(j *judge.Judge) { j.Replace(next, full) })
 }
 
 // Restore starts from a checkpoint, before the follower runs and before the
-// rules first change. A nil Index restores only the floors and quotas.
+// rules first change. A nil Index restores only the floors, quotas and labels.
 func (e *Enforcer) Restore(s accounting.State) {
 	var ledger *accounting.Ledger
 	if s.Index != nil {
-		ledger = accounting.NewLedger(e.Policy().Rules, s.Index, s.Revision)
+		ledger = accounting.NewLedger(e.Policy().Rules.WithLabels(s.Labels), s.Index, s.Revision)
 	}
 	e.with(func(j *judge.Judge) { j.Restore(s, ledger) })
 }

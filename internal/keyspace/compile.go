@@ -7,6 +7,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/labels"
 )
 
 // Rules is a compiled set of rules. It is immutable and safe for concurrent use.
@@ -16,6 +18,7 @@ type Rules struct {
 	byName map[string]*compiled
 	trie   node
 	ranges intervals
+	labels Labels
 
 	segments, exceptPairs int // of the rules so far, for the limits below
 }
@@ -38,8 +41,11 @@ type compiled struct {
 	resources, exceptResources   map[string]bool
 	namespaces, exceptNamespaces *namespaceSet
 
-	exact map[string]int // override without wildcards → its index
+	exact map[string]int // override without wildcards or labels → its index
 	globs []int          // the indexes of the other overrides
+
+	selectors map[int]labels.Selector // by the index of their override
+	labelKeys []string                // the labels that the rule reads
 }
 
 // RuleError says which part of which rule is wrong.
@@ -90,10 +96,11 @@ func (r *Rules) Fixed() []string {
 	return names
 }
 
-// SameGroups reports whether o has the same names and selectors, so that at
-// most the limits differ.
+// SameGroups reports whether o has the same names and selectors, and each
+// namespace in the same groups, so that at most the limits differ.
 func (r *Rules) SameGroups(o *Rules) bool {
-	return maps.EqualFunc(r.byName, o.byName, func(a, b *compiled) bool { return a.sameGroups(b.Rule) })
+	return maps.EqualFunc(r.byName, o.byName, func(a, b *compiled) bool { return a.sameGroups(b.Rule) }) &&
+		!slices.ContainsFunc(r.Shifts(o), Shift.Moves)
 }
 
 // Makes reports whether some key could be in a group of this name.
@@ -113,7 +120,7 @@ func (c *compiled) depth() (least, most int) {
 	switch k := c.Kubernetes; {
 	case k == nil || k.Per == PerCluster:
 		return c.captures, c.captures
-	case k.Per == PerNamespace && k.SharedEvents:
+	case k.Per.byNamespace() && k.SharedEvents:
 		return c.captures + 1, c.captures + 1
 	}
 	return c.captures + 1, c.captures + 2
@@ -158,7 +165,10 @@ func (r *Rules) add(c *compiled) error {
 	if err := c.compileKubernetes(); err != nil {
 		return err
 	}
-	return c.compileOverrides()
+	if err := c.compileOverrides(); err != nil {
+		return err
+	}
+	return c.checkOneCluster()
 }
 
 func (r *Rules) checkSize(c *compiled) error {
@@ -230,16 +240,23 @@ func (c *compiled) checkRanges(except []pattern) error {
 
 func (c *compiled) compileOverrides() error {
 	least, most := c.depth()
-	c.exact = map[string]int{}
+	c.exact, c.selectors = map[string]int{}, map[int]labels.Selector{}
 	for i, o := range c.Overrides {
+		if o.Labels != "" {
+			if err := c.compileSelector(i); err != nil {
+				return err
+			}
+		}
 		field := item("overrides", i) + ".match"
 		_, syntax := path.Match(o.Match, "")
 		_, repeated := c.exact[o.Match]
 		switch n := strings.Count(o.Match, "/") + 1; {
 		case most == 0:
 			return c.fail(field, errors.New("can match nothing: the rule makes one group, so set its limits on the rule"))
+		case o.Match == "" && o.Labels == "":
+			return c.fail(field, errors.New("every override needs a match, or labels"))
 		case o.Match == "":
-			return c.fail(field, errors.New("every override needs a match"))
+			c.globs = append(c.globs, i)
 		case syntax != nil:
 			return c.fail(field, fmt.Errorf("%q is not a valid glob", o.Match))
 		case n < least || n > most:
@@ -247,7 +264,7 @@ func (c *compiled) compileOverrides() error {
 				o.Match, c.Name+"/", strings.Repeat("/*", least)[1:]))
 		case repeated:
 			return c.fail(field, fmt.Errorf("%q can match nothing: an earlier override has the same match", o.Match))
-		case isGlob(o.Match):
+		case isGlob(o.Match) || o.Labels != "":
 			c.globs = append(c.globs, i)
 		default:
 			c.exact[o.Match] = i

@@ -10,6 +10,9 @@
 // Neither crosses a slash, so a captured value never holds one, and a group's
 // name can be taken apart again by counting segments.
 //
+// Labels are those of a cluster's namespaces. They come with the rules, since
+// they can decide both an object's group and that group's limits.
+//
 // An override changes the limits of some of a rule's groups. Policy stacks
 // the rule, its overrides, ResourceQuotas and the overrides stored in etcd.
 package keyspace

@@ -43,13 +43,13 @@ func (k *Kubernetes) Roots() []string {
 
 func (c *compiled) splitsEvents() bool {
 	k := c.Kubernetes
-	return k != nil && k.Per == PerNamespace && !k.SharedEvents
+	return k != nil && k.Per.byNamespace() && !k.SharedEvents
 }
 
-// parseObject reads what follows the root: RESOURCE/[NAMESPACE/]NAME. The
+// ParseObject reads what follows the root: RESOURCE/[NAMESPACE/]NAME. The
 // resource takes two segments for an API group, services and OpenShift's
 // oauth. named is false if nothing follows the resource.
-func parseObject(rest []byte) (object Object, named bool) {
+func ParseObject(rest []byte) (object Object, named bool) {
 	end := segmentEnd(rest, 0)
 	first := rest[:end]
 	if end < len(rest) && (bytes.IndexByte(first, '.') >= 0 || string(first) == "services" || string(first) == "oauth") {
@@ -66,19 +66,19 @@ func parseObject(rest []byte) (object Object, named bool) {
 }
 
 // selectObject applies a Kubernetes rule to a key whose root is key[:root].
-// unit is the namespace or resource that ends the group's name.
+// unit is the namespace or resource that the group's name follows from.
 func (c *compiled) selectObject(key []byte, root int) (object Object, unit []byte, ok bool) {
 	// "/{cluster}" must not take the stored rules for a cluster.
 	if bytes.HasPrefix(key, []byte(ReservedPrefix)) {
 		return object, nil, false
 	}
-	object, named := parseObject(key[root:])
+	object, named := ParseObject(key[root:])
 	if c.resources != nil && !c.resources[string(object.Resource)] ||
 		c.exceptResources != nil && c.exceptResources[string(object.Resource)] || !c.inScope(object.Namespace) {
 		return object, nil, false
 	}
 	switch c.Kubernetes.Per {
-	case PerNamespace:
+	case PerNamespace, PerLabel:
 		return object, object.Namespace, object.Namespace != nil
 	case PerResource:
 		return object, object.Resource, named
@@ -90,7 +90,7 @@ func (c *compiled) compileKubernetes() error {
 	if c.Kubernetes == nil {
 		return nil
 	}
-	return cmp.Or(c.compileResources(), c.compileScope())
+	return cmp.Or(c.compileResources(), c.compileScope(), c.compileLabel())
 }
 
 func (c *compiled) compileResources() (err error) {
@@ -116,7 +116,7 @@ func (c *compiled) resourceSet(field string, resources []string) (map[string]boo
 		if spelling := keySpelling(resource); spelling != resource {
 			return nil, c.fail(item(field, i), fmt.Errorf("%q can match nothing: keys spell it %s", resource, spelling))
 		}
-		object, _ := parseObject([]byte(resource + "/namespace/name"))
+		object, _ := ParseObject([]byte(resource + "/namespace/name"))
 		if string(object.Resource) != resource || resource == "" || strings.HasSuffix(resource, "/") || isGlob(resource) {
 			return nil, c.fail(item(field, i), fmt.Errorf("%q can match nothing: write it as keys spell it, like pods or example.com/widgets", resource))
 		}

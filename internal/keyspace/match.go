@@ -19,6 +19,7 @@ type Matches struct {
 	hits     []hit // in the order of the rules
 	excepted []*compiled
 	names    []byte
+	unit     []byte
 	found    []Match
 }
 
@@ -55,7 +56,7 @@ func (r *Rules) Match(key []byte, buf *Matches) []Match {
 		if slices.Contains(buf.excepted, h.rule) {
 			continue
 		}
-		match, ok := buf.group(key, h)
+		match, ok := buf.group(key, h, r.labels)
 		if ok && !hasGroup(buf.found[ruleStart:], match.Group) {
 			buf.found = append(buf.found, match)
 		}
@@ -73,7 +74,7 @@ func hasGroup(matches []Match, group []byte) bool {
 }
 
 // group names the group that h puts key in, if any.
-func (m *Matches) group(key []byte, h hit) (Match, bool) {
+func (m *Matches) group(key []byte, h hit, labels Labels) (Match, bool) {
 	c := h.rule
 	var object Object
 	var unit []byte
@@ -81,6 +82,12 @@ func (m *Matches) group(key []byte, h hit) (Match, bool) {
 		var ok bool
 		if object, unit, ok = c.selectObject(key, h.end); !ok {
 			return Match{}, false
+		}
+		if c.Kubernetes.Per == PerLabel {
+			if m.unit = c.appendUnit(m.unit[:0], unit, labels); len(m.unit) == 0 {
+				return Match{}, false
+			}
+			unit = m.unit
 		}
 	}
 	if len(h.captures) == 0 && unit == nil {

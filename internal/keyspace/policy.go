@@ -5,6 +5,8 @@ import (
 	"math/bits"
 	"path"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/labels"
 )
 
 const (
@@ -75,7 +77,7 @@ func (p Policy) Limits(group string) Limits {
 		owner = strings.TrimSuffix(group, "/"+events)
 	}
 	namespace := ""
-	if s.Kubernetes && c.Kubernetes.Per == PerNamespace && owner != name {
+	if s.Kubernetes && c.Kubernetes.Per.byNamespace() && owner != name {
 		namespace = path.Base(owner)
 	}
 	named := p.stackOverrides(&s, c, owner)
@@ -96,9 +98,12 @@ func (p Policy) Limits(group string) Limits {
 // group. It reports whether an override spelled out the group's namespace.
 func (p Policy) stackOverrides(s *stack, c *compiled, group string) (named bool) {
 	if _, rest, ok := strings.Cut(group, "/"); ok {
-		if o := c.override(rest); o != nil {
+		if o := c.override(rest, p.Rules.labels); o != nil {
 			s.apply(o.Settings, SourceOverride)
-			if segments := strings.Split(o.Match, "/"); c.captures < len(segments) {
+			if o.Labels != "" {
+				s.bytesDelegated, s.keysDelegated = s.bytesDelegated || o.MaxBytes != nil, s.keysDelegated || o.MaxKeys != nil
+			}
+			if segments := strings.Split(o.Match, "/"); o.Match != "" && c.captures < len(segments) {
 				named = !isGlob(segments[c.captures])
 			}
 		}
@@ -119,14 +124,13 @@ func (p Policy) stackOverrides(s *stack, c *compiled, group string) (named bool)
 }
 
 // override returns the first override that matches rest, or nil.
-func (c *compiled) override(rest string) *Override {
+func (c *compiled) override(rest string, l Labels) *Override {
 	first, exact := c.exact[rest]
 	for _, i := range c.globs {
 		if exact && i > first {
 			break
 		}
-		// Compile has checked the syntax.
-		if ok, _ := path.Match(c.Overrides[i].Match, rest); ok {
+		if c.matches(i, rest, l) {
 			return &c.Overrides[i]
 		}
 	}
@@ -134,6 +138,19 @@ func (c *compiled) override(rest string) *Override {
 		return &c.Overrides[first]
 	}
 	return nil
+}
+
+func (c *compiled) matches(override int, rest string, l Labels) bool {
+	namespace, _, ofEvents := strings.Cut(rest, "/") // a rule that has a selector captures nothing
+	if selector := c.selectors[override]; selector != nil && !selector.Matches(labels.Set(l[namespace])) {
+		return false
+	}
+	glob := c.Overrides[override].Match
+	if glob == "" {
+		return !ofEvents // they get their share of it
+	}
+	ok, _ := path.Match(glob, rest) // Compile has checked the syntax
+	return ok
 }
 
 // stack is Limits while layers are still being applied.

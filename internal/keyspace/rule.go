@@ -62,9 +62,11 @@ func (s Settings) Over(base Settings) Settings {
 }
 
 // Override changes the settings of the groups whose name, after the rule's
-// name and its slash, matches a glob in the syntax of path.Match.
+// name and its slash, matches a glob in the syntax of path.Match, and whose
+// namespace has labels that a selector picks. One of the two may be empty.
 type Override struct {
-	Match string
+	Match  string
+	Labels string
 	Settings
 }
 
@@ -82,14 +84,15 @@ const (
 	PerNamespace Per = iota
 	PerResource
 	PerCluster
+	PerLabel
 )
 
-var perNames = []string{PerNamespace: "namespace", PerResource: "resource", PerCluster: "cluster"}
+var perNames = []string{PerNamespace: "namespace", PerResource: "resource", PerCluster: "cluster", PerLabel: "label"}
 
 func (p Per) String() string { return perNames[p] }
 
 // byNamespace reports whether an object's group follows from its namespace.
-func (p Per) byNamespace() bool { return p == PerNamespace }
+func (p Per) byNamespace() bool { return p == PerNamespace || p == PerLabel }
 
 // ParsePer is the inverse of String. For other text it gives PerNamespace and false.
 func ParsePer(text string) (Per, bool) {
@@ -101,6 +104,7 @@ func ParsePer(text string) (Per, bool) {
 type Kubernetes struct {
 	Prefixes                     []string // patterns for --etcd-prefix; none means "/registry"
 	Per                          Per
+	Label                        string   // for PerLabel
 	Resources, ExceptResources   []string // as the key spells them
 	Scope                        Scope
 	Namespaces, ExceptNamespaces []string // names or globs
@@ -129,7 +133,7 @@ func (r *Rule) sameGroups(o *Rule) bool {
 	if a == nil || b == nil {
 		return a == b
 	}
-	return slices.Equal(a.Prefixes, b.Prefixes) && a.Per == b.Per && a.SharedEvents == b.SharedEvents &&
+	return slices.Equal(a.Prefixes, b.Prefixes) && a.Per == b.Per && a.Label == b.Label && a.SharedEvents == b.SharedEvents &&
 		a.Scope == b.Scope && slices.Equal(a.Namespaces, b.Namespaces) && slices.Equal(a.ExceptNamespaces, b.ExceptNamespaces) &&
 		slices.Equal(a.Resources, b.Resources) && slices.Equal(a.ExceptResources, b.ExceptResources)
 }

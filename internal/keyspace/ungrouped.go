@@ -26,13 +26,17 @@ func (r *Rules) PseudoGroup(key []byte, buf *Matches) Match {
 	var object Object
 	buf.names = append(buf.names[:0], Ungrouped...)
 	if root, found := r.rootOf(key, buf); found {
-		if parsed, _ := parseObject(key[root:]); len(parsed.Resource) > 0 {
+		if parsed, _ := ParseObject(key[root:]); len(parsed.Resource) > 0 {
 			object = parsed
 			buf.names = appendEscaped(append(buf.names, '/'), object.Resource)
 		}
 	}
 	return Match{Group: slices.Clip(buf.names), Object: object}
 }
+
+// ObjectOf returns the Kubernetes object that a key holds, whether or not a rule
+// selects it, or the zero Object.
+func (r *Rules) ObjectOf(key []byte) Object { return r.PseudoGroup(key, new(Matches)).Object }
 
 // rootOf returns the length of the Kubernetes root that key begins with.
 func (r *Rules) rootOf(key []byte, buf *Matches) (length int, found bool) {

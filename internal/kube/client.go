@@ -28,7 +28,7 @@ const (
 	fieldManager   = "quotaproxy"
 )
 
-// client reaches ResourceQuotas and nothing else. client-go's typed clients
+// client reaches a few types of the core group. client-go's typed clients
 // would link, and register at start-up, the types of every API group.
 type client struct {
 	rest   *rest.RESTClient
@@ -43,7 +43,8 @@ func newClient(path string) (*client, error) {
 		return nil, err
 	}
 	scheme := runtime.NewScheme()
-	scheme.AddKnownTypes(corev1.SchemeGroupVersion, &corev1.ResourceQuota{}, &corev1.ResourceQuotaList{})
+	scheme.AddKnownTypes(corev1.SchemeGroupVersion, &corev1.ResourceQuota{}, &corev1.ResourceQuotaList{},
+		&corev1.Namespace{}, &corev1.NamespaceList{})
 	metav1.AddToGroupVersion(scheme, corev1.SchemeGroupVersion)
 	cfg.APIPath, cfg.GroupVersion = "/api", &corev1.SchemeGroupVersion
 	cfg.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
@@ -82,20 +83,20 @@ func (c *client) close() {
 	utilnet.CloseIdleConnectionsFor(c.http.Transport)
 }
 
-func (c *client) get(options metav1.ListOptions) *rest.Request {
+func (c *client) get(resource string, options metav1.ListOptions) *rest.Request {
 	// A retry inside the request would obey a Retry-After of up to 30 s.
-	return c.rest.Get().Resource("resourcequotas").VersionedParams(&options, c.params).MaxRetries(0)
+	return c.rest.Get().Resource(resource).VersionedParams(&options, c.params).MaxRetries(0)
 }
 
-func (c *client) list(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-	// Ask for the newest state: a lagging API server must not bring back old limits.
+func (c *client) list(ctx context.Context, resource string, options metav1.ListOptions) (runtime.Object, error) {
+	// Ask for the newest state: a lagging API server must not bring back old limits or labels.
 	options.ResourceVersion = ""
-	return c.get(options).Timeout(requestTimeout).Do(ctx).Get()
+	return c.get(resource, options).Timeout(requestTimeout).Do(ctx).Get()
 }
 
-func (c *client) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+func (c *client) watch(ctx context.Context, resource string, options metav1.ListOptions) (watch.Interface, error) {
 	options.Watch = true
-	return c.get(options).Watch(ctx)
+	return c.get(resource, options).Watch(ctx)
 }
 
 func (c *client) patchStatus(ctx context.Context, name types.NamespacedName, patch []byte) error {

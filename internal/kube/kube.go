@@ -1,8 +1,8 @@
 // Package kube makes quotas native to one Kubernetes cluster. It has two
 // parts, and the proxy enforces without either.
 //
-// The controller reads limits from ResourceQuotas and writes usage back to
-// their status. A figure is a value under one of our two resource names in a
+// The controller reads the labels of Namespaces and the limits in ResourceQuotas,
+// and writes usage back to the status of those. A figure is a value under one of our two resource names in a
 // ResourceQuota. The cap is the most that a figure may grant.
 //
 // The webhook answers admission reviews, the only way to give kubectl a warning
@@ -17,6 +17,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
@@ -36,7 +37,17 @@ type Options struct {
 // has to exist yet. stop ends both parts and waits for them.
 func Start(o Options) (stop func(), err error) {
 	routeKlog(o.Log)
-	m := newMetrics(o.Registerer)
+	quotas, namespaces := newQuotaStore(o.Log), new(namespaceStore)
+	quotaWatcher := &watcher{
+		kind: "ResourceQuotas", object: &corev1.ResourceQuota{}, store: quotas, kubeconfig: o.Config.Kubeconfig, log: o.Log,
+		wanted: func() bool { return o.Config.Rule != "" },
+	}
+	namespaceWatcher := &watcher{
+		kind: "Namespaces", object: &corev1.Namespace{}, store: namespaces, kubeconfig: o.Config.Kubeconfig, log: o.Log,
+		// Rules that read no label need no right to Namespaces.
+		wanted: func() bool { return len(o.Enforcer.Policy().Rules.LabelKeys()) > 0 },
+	}
+	m := newMetrics(o.Registerer, func() bool { return quotaWatcher.content() && namespaceWatcher.content() })
 	stopWebhook := func() {}
 	if o.Config.Webhook.Listen != "" {
 		hook := &webhook{rule: o.Config.Rule, enforcer: o.Enforcer, reviews: m.reviews}
@@ -46,13 +57,14 @@ func Start(o Options) (stop func(), err error) {
 	}
 
 	ctx, cancel := context.WithCancel(context.Background())
-	quotas := newQuotaStore(o.Log)
-	watcher := &watcher{kubeconfig: o.Config.Kubeconfig, quotas: quotas, log: o.Log, connected: m.connected}
-	status := &statusWriter{rule: o.Config.Rule, enforcer: o.Enforcer, quotas: quotas, watcher: watcher, log: o.Log, writes: m.statusWrites}
 	var running sync.WaitGroup
-	running.Go(func() { watcher.run(ctx) })
-	running.Go(func() { applyLimits(ctx, o, quotas) })
-	running.Go(func() { status.run(ctx) })
+	if o.Config.Rule != "" {
+		status := &statusWriter{rule: o.Config.Rule, enforcer: o.Enforcer, quotas: quotas, watcher: quotaWatcher, log: o.Log, writes: m.statusWrites}
+		running.Go(func() { quotaWatcher.run(ctx) })
+		running.Go(func() { status.run(ctx) })
+	}
+	running.Go(func() { namespaceWatcher.run(ctx) })
+	running.Go(func() { applyCluster(ctx, o, quotas, namespaces) })
 	return func() {
 		cancel()
 		stopWebhook()
@@ -60,19 +72,11 @@ func Start(o Options) (stop func(), err error) {
 	}, nil
 }
 
-// storagePrefix returns the API server's --etcd-prefix, which is the first
-// prefix of the named rule. Rules change while the proxy runs, so the rule may
-// be gone, or may by now span several clusters.
+// storagePrefix returns the API server's --etcd-prefix. Rules change while the
+// proxy runs, so they may by now leave it in doubt.
 func storagePrefix(rules *keyspace.Rules, name string) (string, bool) {
-	for _, rule := range rules.List() {
-		if rule.Name != name || rule.Kubernetes == nil {
-			continue
-		}
-		if len(rule.Kubernetes.Prefixes) == 0 {
-			return "/registry", true
-		}
-		prefix := "/" + strings.Trim(rule.Kubernetes.Prefixes[0], "/")
-		return strings.TrimSuffix(prefix, "/"), !strings.ContainsAny(prefix, "{*")
+	if roots := rules.Cluster(name); roots != nil {
+		return strings.TrimSuffix(roots[0], "/"), true
 	}
 	return "", false
 }

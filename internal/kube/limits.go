@@ -11,14 +11,14 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
-// limitsPause spaces the passes over all quotas, and the checks for new rules.
-const limitsPause = 250 * time.Millisecond
+// applyPause spaces the passes over all quotas and labels, and the checks for new rules.
+const applyPause = 250 * time.Millisecond
 
-// applyLimits hands the quotas' limits to the enforcer whenever they change, or
-// the rules that cap them do. Until the first list it leaves the enforcer with
-// what the checkpoint gave it.
-func applyLimits(ctx context.Context, o Options, store *quotaStore) {
-	tick := time.NewTicker(limitsPause)
+// applyCluster hands the labels and the quotas' limits to the enforcer whenever
+// they change, or the rules that read and cap them do. Until the first list of
+// either, it leaves the enforcer with what the checkpoint gave it.
+func applyCluster(ctx context.Context, o Options, quotas *quotaStore, namespaces *namespaceStore) {
+	tick := time.NewTicker(applyPause)
 	defer tick.Stop()
 	var rules *keyspace.Rules
 	for {
@@ -28,20 +28,23 @@ func applyLimits(ctx context.Context, o Options, store *quotaStore) {
 		case <-tick.C:
 		}
 		policy := o.Enforcer.Policy()
-		select {
-		case <-store.changed:
-		default:
-			if policy.Rules == rules {
-				continue
-			}
-		}
-		rules = policy.Rules
-		quotas, listed := store.all()
-		if !listed {
+		if newQuotas, newLabels := quotas.changed.Swap(false), namespaces.changed.Swap(false); !newQuotas && !newLabels && policy.Rules == rules {
 			continue
 		}
-		if limits := namespaceLimits(quotas, o.Config, rules); !maps.Equal(limits, policy.Quotas) {
-			o.Enforcer.SetQuotas(limits)
+		rules = policy.Rules
+		labels, listed := namespaces.labels(rules.LabelKeys())
+		if !listed {
+			labels = rules.Labels()
+		}
+		limits := policy.Quotas
+		if all, listed := quotas.all(); listed || o.Config.Rule == "" {
+			limits = namespaceLimits(all, o.Config, rules.WithLabels(labels))
+		}
+		o.Enforcer.SetCluster(labels, limits)
+		if changed := rules.Labels().Changed(labels); len(changed) > 0 {
+			o.Log.Info("labels of namespaces changed", zap.Int("count", len(changed)), zap.Strings("namespaces", changed[:min(len(changed), 10)]))
+		}
+		if !maps.Equal(limits, policy.Quotas) {
 			o.Log.Info("limits from ResourceQuotas changed", zap.Int("namespaces", len(limits)))
 		}
 	}

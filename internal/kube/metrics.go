@@ -6,18 +6,22 @@ import (
 )
 
 type metrics struct {
-	connected    prometheus.Gauge
 	statusWrites *prometheus.CounterVec
 	reviews      *prometheus.CounterVec
 }
 
-func newMetrics(registerer prometheus.Registerer) metrics {
+func newMetrics(registerer prometheus.Registerer, connected func() bool) metrics {
 	factory := promauto.With(registerer)
+	factory.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "quotaproxy_apiserver_connected",
+		Help: "1 while the ResourceQuotas and Namespaces that the rules need are being watched, 0 while what was last read stays in force.",
+	}, func() float64 {
+		if connected() {
+			return 1
+		}
+		return 0
+	})
 	return metrics{
-		connected: factory.NewGauge(prometheus.GaugeOpts{
-			Name: "quotaproxy_apiserver_connected",
-			Help: "1 while ResourceQuotas are being watched, 0 while the last limits read stay in force.",
-		}),
 		statusWrites: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "quotaproxy_apiserver_status_writes_total",
 			Help: "Writes of usage to a ResourceQuota's status, by result: written, conflict or failed.",

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
@@ -66,14 +67,14 @@ func parseFigures(list corev1.ResourceList) (figures, error) {
 // holds the last limits while the API server is away.
 type quotaStore struct {
 	log     *zap.Logger
-	changed chan struct{} // holds a token after any change
+	changed atomic.Bool // since it was last cleared
 
 	mu     sync.Mutex
 	quotas map[types.NamespacedName]quota // nil until the first complete list
 }
 
 func newQuotaStore(log *zap.Logger) *quotaStore {
-	return &quotaStore{log: log, changed: make(chan struct{}, 1)}
+	return &quotaStore{log: log}
 }
 
 // all returns the quotas, and whether the API server has ever been listed.
@@ -124,10 +125,7 @@ func (s *quotaStore) edit(change func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	change()
-	select {
-	case s.changed <- struct{}{}:
-	default:
-	}
+	s.changed.Store(true)
 }
 
 func (s *quotaStore) put(into map[types.NamespacedName]quota, object *corev1.ResourceQuota) {

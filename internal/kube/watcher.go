@@ -3,45 +3,53 @@ package kube
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync/atomic"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/quotaproxy/quotaproxy/internal/pace"
 )
 
 // retryPause does not grow. The API server starts after the proxy, perhaps long
 // after, and an informer's back-off would then delay its limits by up to a minute.
 const retryPause = 2 * time.Second
 
-// watcher keeps a quotaStore equal to the API server's ResourceQuotas.
+// watcher keeps a store equal to the API server's objects of one kind.
 type watcher struct {
+	kind       string // in the plural
+	object     runtime.Object
+	store      cache.ReflectorStore
+	wanted     func() bool // asked before each attempt
 	kubeconfig string
-	quotas     *quotaStore
 	log        *zap.Logger
-	connected  prometheus.Gauge
 
 	client atomic.Pointer[client] // nil unless the store is being kept current
 }
 
+// content reports whether the store is being kept current, or need not be.
+func (w *watcher) content() bool { return w.client.Load() != nil || !w.wanted() }
+
 func (w *watcher) run(ctx context.Context) {
 	complain := &rate.Sometimes{Interval: time.Minute}
 	wait.JitterUntilWithContext(ctx, func(ctx context.Context) {
+		for !w.wanted() && ctx.Err() == nil {
+			pace.Sleep(ctx, applyPause)
+		}
 		err := w.follow(ctx)
 		if w.client.Swap(nil) != nil {
-			w.connected.Set(0)
 			complain = &rate.Sometimes{Interval: time.Minute}
 		}
 		if err != nil && ctx.Err() == nil {
 			complain.Do(func() {
-				w.log.Warn("cannot watch ResourceQuotas; the last limits read stay in force", zap.Error(err))
+				w.log.Warn("cannot watch "+w.kind+"; what was last read stays in force", zap.Error(err))
 			})
 		}
 	}, retryPause, 0.25, true)
@@ -59,25 +67,25 @@ func (w *watcher) follow(ctx context.Context) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 
+	resource := strings.ToLower(w.kind)
 	source := listThenWatch{&cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			return c.list(ctx, options)
+			return c.list(ctx, resource, options)
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			events, err := c.watch(ctx, options)
+			events, err := c.watch(ctx, resource, options)
 			if err != nil {
 				cancel(err) // or the reflector would retry by itself
 				return nil, err
 			}
 			if w.client.Swap(c) == nil {
-				w.connected.Set(1)
-				w.log.Info("watching ResourceQuotas")
+				w.log.Info("watching " + w.kind)
 			}
 			return events, nil
 		},
 	}}
-	reflector := cache.NewReflectorWithOptions(source, &corev1.ResourceQuota{}, w.quotas, cache.ReflectorOptions{
-		Name:    "resourcequotas",
+	reflector := cache.NewReflectorWithOptions(source, w.object, w.store, cache.ReflectorOptions{
+		Name:    resource,
 		Backoff: &wait.Backoff{Duration: retryPause},
 	})
 	if err := reflector.ListAndWatchWithContext(ctx); err != nil {

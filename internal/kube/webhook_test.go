@@ -266,7 +266,7 @@ func TestLimitsStayUntilTheFirstList(t *testing.T) {
 			t.Fatal(err)
 		}
 		defer stop()
-		time.Sleep(100 * limitsPause) // the fake clock moves only when every loop has done its work
+		time.Sleep(100 * applyPause) // the fake clock moves only when every loop has done its work
 	})
 	if all := logs.All(); len(all) == 0 || !strings.Contains(fmt.Sprint(all[0].ContextMap()), "absent") {
 		t.Errorf("want a complaint about the kubeconfig, and logged %v", all)

@@ -161,6 +161,9 @@ func (s *Server) applyRules(source string, cfg *config.Config, stored rules.Stor
 	s.enforcer.SetRules(next.Rules, next.Stored, next.AllWarn)
 	logChanges(s.Log.With(zap.String("source", source)), old, next)
 	logIdleOverrides(s.Log, next)
+	if s.Config.APIServer == nil && len(next.Rules.LabelKeys()) > 0 {
+		s.Log.Error("rules read labels, but the proxy was started without apiserver: no namespace has any", zap.Strings("labels", next.Rules.LabelKeys()))
+	}
 	signal(s.rulesApplied)
 	return nil
 }

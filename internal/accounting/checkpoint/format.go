@@ -16,7 +16,7 @@ import (
 )
 
 // formatVersion is the first four bytes of the head, in every version. Format 2
-// is format 1 with recordHistory.
+// is format 1 with recordHistory and recordLabels.
 const formatVersion = 2
 
 var (
@@ -65,6 +65,7 @@ const (
 	recordFloors         = 4 // count, then: group, level bytes and keys, limit bytes and keys
 	recordQuotas         = 5 // count, then: group, max bytes, max keys
 	recordHistory        = 6 // see history.go
+	recordLabels         = 7 // see labels.go
 )
 
 // encoder appends records to buf.
@@ -110,12 +111,20 @@ func (e *encoder) quotas(quotas map[string]keyspace.NamespaceQuota) {
 
 func encodeGroups[V any](e *encoder, kind byte, groups map[string]V, value func(V)) {
 	e.buf = append(e.buf, kind)
-	e.numbers(int64(len(groups)))
-	for _, name := range slices.Sorted(maps.Keys(groups)) {
-		e.numbers(int64(len(name)))
-		e.buf = append(e.buf, name...)
-		value(groups[name])
+	encodeMap(e, groups, value)
+}
+
+func encodeMap[V any](e *encoder, m map[string]V, value func(V)) {
+	e.numbers(int64(len(m)))
+	for _, name := range slices.Sorted(maps.Keys(m)) {
+		e.text(name)
+		value(m[name])
 	}
+}
+
+func (e *encoder) text(s string) {
+	e.numbers(int64(len(s)))
+	e.buf = append(e.buf, s...)
 }
 
 // decoder reads records. After its first error it reads only zeros.
@@ -151,6 +160,8 @@ func decode(log io.Reader, size int64) (accounting.State, error) {
 			state.Quotas = decodeGroups(d, func() keyspace.NamespaceQuota {
 				return keyspace.NamespaceQuota{MaxBytes: d.number(), MaxKeys: d.number()}
 			})
+		case kind == recordLabels:
+			state.Labels = d.labels(state.Labels)
 		case kind == recordHistory:
 			state.History, remnants = d.history(remnants)
 		default:

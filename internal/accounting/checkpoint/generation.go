@@ -78,6 +78,8 @@ func (g *generation) weigh(state accounting.State) weights {
 	if !sameGroups(state, g.saved) {
 		log += groupsWeight(state)
 	}
+	live += int64(len(state.Labels)-len(g.saved.Labels)) * labelledBytes
+	log += int64(len(g.saved.Labels.Changed(state.Labels))) * labelledBytes
 	live += int64(state.History.Len()-g.saved.History.Len()) * remnantBytes
 	log += int64(state.History.Len()-keptRemnants(g.saved.History, state.History)) * remnantBytes
 	return weights{live, log + 2*entryBytes}
@@ -151,6 +153,7 @@ func encodeChanges(saved, state accounting.State, pause func(), write func(block
 		e.floors(state.Floors)
 		e.quotas(state.Quotas)
 	}
+	e.labels(saved.Labels, state.Labels)
 	e.history(saved.History, state.History)
 	return flush(1)
 }

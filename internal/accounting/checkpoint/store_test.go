@@ -79,6 +79,9 @@ func wantState(t testing.TB, got, want accounting.State) {
 	if got.Revision != want.Revision || !maps.Equal(got.Floors, want.Floors) || !maps.Equal(got.Quotas, want.Quotas) {
 		t.Fatalf("loaded %d %v %v, want %d %v %v", got.Revision, got.Floors, got.Quotas, want.Revision, want.Floors, want.Quotas)
 	}
+	if changed := got.Labels.Changed(want.Labels); len(changed) > 0 {
+		t.Fatalf("loaded other labels for %q", changed)
+	}
 	if g, w := got.History, want.History; g.Revision != w.Revision || g.Since != w.Since || g.Compacted != w.Compacted ||
 		!slices.Equal(slices.Collect(g.Remnants(0)), slices.Collect(w.Remnants(0))) {
 		t.Fatalf("loaded %d remnants from %d to %d, compacted at %d; want %d, %d, %d, %d",

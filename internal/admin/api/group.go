@@ -62,3 +62,19 @@ func FullestFirst(a, b Group) int {
 	}
 	return cmp.Or(cmp.Compare(b.Fullness(), a.Fullness()), cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Name, b.Name))
 }
+
+// NewLabels returns an Explanation's NamespaceLabels.
+func NewLabels(rules *keyspace.Rules, key []byte) map[string]*string {
+	namespace := rules.ObjectOf(key).Namespace
+	if namespace == nil {
+		return nil
+	}
+	labels := map[string]*string{}
+	for _, name := range rules.LabelKeys() {
+		labels[name] = nil
+		if value, has := rules.Labels()[string(namespace)][name]; has {
+			labels[name] = &value
+		}
+	}
+	return labels
+}

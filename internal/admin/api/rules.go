@@ -18,6 +18,8 @@ type Rules struct {
 	Rules           []Rule     `json:"rules"`
 	StoredOverrides []Override `json:"stored_overrides"`
 	ResourceQuotas  []Override `json:"resource_quotas"`
+	// NamespaceLabels holds, by namespace, the labels that the rules read.
+	NamespaceLabels keyspace.Labels `json:"namespace_labels,omitempty"`
 }
 
 // Rule has the field names of the configuration file.
@@ -41,6 +43,7 @@ type Range struct {
 type Kubernetes struct {
 	Prefixes         []string `json:"prefix,omitempty"`
 	Per              string   `json:"per"`
+	Label            string   `json:"label,omitempty"`
 	Resources        []string `json:"resources,omitempty"`
 	ExceptResources  []string `json:"except_resources,omitempty"`
 	Scope            string   `json:"scope,omitempty"`
@@ -63,22 +66,24 @@ type Settings struct {
 // Override gives some groups other settings. Within a rule Match is a glob,
 // elsewhere a group's name.
 type Override struct {
-	Match string `json:"match"`
+	Match  string `json:"match"`
+	Labels string `json:"labels,omitempty"`
 	Settings
 }
 
 // NewRules gives a policy its public shape.
 func NewRules(policy keyspace.Policy) Rules {
 	out := Rules{AllWarn: policy.AllWarn, Rules: []Rule{}, StoredOverrides: []Override{}, ResourceQuotas: []Override{}}
+	out.NamespaceLabels = policy.Rules.Labels()
 	for _, rule := range policy.Rules.List() {
 		out.Rules = append(out.Rules, NewRule(rule))
 	}
 	for _, group := range slices.Sorted(maps.Keys(policy.Stored)) {
-		out.StoredOverrides = append(out.StoredOverrides, Override{group, NewSettings(policy.Stored[group])})
+		out.StoredOverrides = append(out.StoredOverrides, Override{Match: group, Settings: NewSettings(policy.Stored[group])})
 	}
 	for _, group := range slices.Sorted(maps.Keys(policy.Quotas)) {
 		q := policy.Quotas[group]
-		out.ResourceQuotas = append(out.ResourceQuotas, Override{group, Settings{MaxBytes: Limit(q.MaxBytes), MaxKeys: Limit(q.MaxKeys)}})
+		out.ResourceQuotas = append(out.ResourceQuotas, Override{Match: group, Settings: Settings{MaxBytes: Limit(q.MaxBytes), MaxKeys: Limit(q.MaxKeys)}})
 	}
 	if out.WatchOnly = policy.WatchOnly; out.WatchOnly {
 		for i := range out.Rules {
@@ -110,14 +115,14 @@ func NewRule(rule keyspace.Rule) Rule {
 	}
 	if k := rule.Kubernetes; k != nil {
 		out.Kubernetes = &Kubernetes{
-			Prefixes: escapeAll(k.Prefixes), Per: k.Per.String(),
+			Prefixes: escapeAll(k.Prefixes), Per: k.Per.String(), Label: k.Label,
 			Resources: escapeAll(k.Resources), ExceptResources: escapeAll(k.ExceptResources),
 			Scope: k.Scope.String(), Namespaces: k.Namespaces, ExceptNamespaces: k.ExceptNamespaces,
 			SharedEvents: k.SharedEvents, EventsShare: k.EventsShare,
 		}
 	}
 	for _, o := range rule.Overrides {
-		out.Overrides = append(out.Overrides, Override{o.Match, NewSettings(o.Settings)})
+		out.Overrides = append(out.Overrides, Override{o.Match, o.Labels, NewSettings(o.Settings)})
 	}
 	return out
 }
@@ -155,7 +160,11 @@ func (r Rules) Grouping() (*keyspace.Rules, error) {
 			return nil, fmt.Errorf("rule %q: %w", rule.Name, err)
 		}
 	}
-	return keyspace.Compile(rules)
+	compiled, err := keyspace.Compile(rules)
+	if err != nil {
+		return nil, err
+	}
+	return compiled.WithLabels(r.NamespaceLabels), nil
 }
 
 func (r Rule) selector() (keyspace.Rule, error) {
@@ -185,7 +194,7 @@ func (r Rule) selector() (keyspace.Rule, error) {
 			return out, fmt.Errorf("unknown value %q of kubernetes.scope", k.Scope)
 		}
 		out.Kubernetes = &keyspace.Kubernetes{
-			Prefixes: unescape(k.Prefixes...), Per: per,
+			Prefixes: unescape(k.Prefixes...), Per: per, Label: k.Label,
 			Resources: unescape(k.Resources...), ExceptResources: unescape(k.ExceptResources...),
 			Scope: scope, Namespaces: k.Namespaces, ExceptNamespaces: k.ExceptNamespaces,
 			SharedEvents: k.SharedEvents, EventsShare: k.EventsShare,

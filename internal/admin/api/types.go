@@ -106,6 +106,8 @@ type Group struct {
 	HistoryBytes *int64 `json:"history_bytes,omitempty"`
 	// Resources splits a Kubernetes group that was asked for by name, largest first.
 	Resources []Part `json:"resources,omitempty"`
+	// Namespaces does the same for a group of a rule with per: label.
+	Namespaces []Part `json:"namespaces,omitempty"`
 }
 
 // Violations counts the writes that did not fit one limit.
@@ -162,7 +164,10 @@ type KeyWrites struct {
 type Explanation struct {
 	Key    string  `json:"key"`
 	Stored *Stored `json:"stored"` // nil if the key does not exist
-	Groups []Group `json:"groups"`
+	// NamespaceLabels has each label that the rules read, if the key has a namespace.
+	// One that the namespace lacks is nil.
+	NamespaceLabels map[string]*string `json:"namespace_labels,omitempty"`
+	Groups          []Group            `json:"groups"`
 }
 
 // Stored is what the ledger knows of a key.

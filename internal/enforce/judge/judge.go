@@ -31,6 +31,7 @@ type Judge struct {
 	epoch    uint64
 	accounts map[string]*account
 	floors   map[string]accounting.Floor
+	debts    map[string]debt // by keyspace.Shift.Part
 
 	arrived  uint64  // numbers the tickets, which is their order in every queue
 	holds    int     // tickets that are admitted and not released
@@ -67,6 +68,7 @@ func New(rules *keyspace.Rules, now time.Time) *Judge {
 		epoch:     1,
 		accounts:  map[string]*account{},
 		floors:    map[string]accounting.Floor{},
+		debts:     map[string]debt{},
 		keys:      map[string]*heldKey{},
 	}
 }

@@ -45,6 +45,7 @@ type scenario struct {
 	proxy  *replica
 	rules  []keyspace.Rule
 	policy keyspace.Policy
+	labels keyspace.Labels
 	late   bool // the watch delivers nothing
 	calls  map[string]*call
 	heads  int // read since a write last arrived
@@ -106,6 +107,8 @@ func (s *scenario) do(command string) (answer func() string) {
 	case "quota":
 		s.policy.Quotas = map[string]keyspace.NamespaceQuota{words[1]: {MaxBytes: s.number(words[2]), MaxKeys: keyspace.NoLimit}}
 		r.setPolicy(s.policy)
+	case "label":
+		s.relabel(words[1], words[2:])
 	case "replicas":
 		r.tell(func(j *judge.Judge) { j.SetReplicas(int(s.number(words[1]))) })
 	case "when_stale":
@@ -246,6 +249,7 @@ func (s *scenario) setRule(name, selector string, settings []string) {
 	if selector == "kubernetes" {
 		rule.Prefixes, rule.Kubernetes = nil, &keyspace.Kubernetes{}
 	}
+	s.readLabels(&rule, settings)
 	s.rules = append(slices.DeleteFunc(slices.Clone(s.rules), func(r keyspace.Rule) bool { return r.Name == name }), rule)
 	s.setRules()
 }
@@ -255,6 +259,7 @@ func (s *scenario) setRules() {
 	if s.policy.Rules, err = keyspace.Compile(s.rules); err != nil {
 		s.Fatal(err)
 	}
+	s.policy.Rules = s.policy.Rules.WithLabels(s.labels)
 }
 
 func (s *scenario) number(text string) int64 {
@@ -279,6 +284,7 @@ func (s *scenario) parseSettings(settings []string) (rule keyspace.Settings) {
 		case "hard":
 			rule.Mode = new(keyspace.Hard)
 		case "warn":
+		case "label", "plan": // see readLabels
 		case "max_bytes":
 			rule.MaxBytes = new(s.number(value))
 		case "max_keys":

@@ -67,10 +67,10 @@ func (s *survey) walk(b *branch) {
 }
 
 // reviewSurvey adds the keys created since b's survey, or drops it if it is of
-// another ledger.
+// another ledger or other rules.
 func (j *Judge) reviewSurvey(b *branch) {
 	s := b.survey
-	if b.detour = 0; s == nil || s.of != j.ledger {
+	if b.detour = 0; s == nil || s.of != j.ledger || s.rules != j.policy.Rules {
 		b.survey = nil
 		return
 	}

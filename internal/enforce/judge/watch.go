@@ -211,13 +211,14 @@ func (j *Judge) Replace(next *accounting.Ledger, full []string) {
 func (j *Judge) State() (accounting.State, bool) {
 	return accounting.State{
 		Index: j.ledger.Index().Clone(), Revision: j.ledger.Revision(), History: j.ledger.History(),
-		Floors: j.Floors(), Quotas: j.policy.Quotas,
+		Floors: j.Floors(), Quotas: j.policy.Quotas, Labels: j.policy.Rules.Labels(),
 	}, j.loaded
 }
 
-// Restore starts from a checkpoint, before the follower runs. With a nil ledger
-// it restores only the floors and quotas.
+// Restore starts from a checkpoint, before the follower runs. ledger must be
+// counted under its labels. With nil, it restores only the floors, quotas and labels.
 func (j *Judge) Restore(s accounting.State, ledger *accounting.Ledger) {
+	j.policy.Rules = j.policy.Rules.WithLabels(s.Labels)
 	if ledger != nil {
 		ledger.Inherit(s.History)
 		j.ledger, j.loaded = ledger, true

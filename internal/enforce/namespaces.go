@@ -1,0 +1,77 @@
+package enforce
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+
+	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+	"github.com/quotaproxy/quotaproxy/internal/pace"
+)
+
+// SetCluster replaces what comes from the Kubernetes API: the labels of the
+// namespaces, and the limits from ResourceQuotas, by group name. It blocks while
+// it counts the namespaces that change groups; writes go on meanwhile.
+func (e *Enforcer) SetCluster(labels keyspace.Labels, quotas map[string]keyspace.NamespaceQuota) {
+	e.regrouping.Lock()
+	defer e.regrouping.Unlock()
+	rules := e.Policy().Rules
+	if labels.Equal(rules.Labels()) {
+		e.SetQuotas(quotas)
+		return
+	}
+	index, _ := e.cloneIndex()
+	move := accounting.NewMove(rules, rules.WithLabels(labels), index, new(pace.Pacer).Step)
+	index, _ = e.cloneIndex()
+	move.Adopt(index)
+	e.withWhole(func(j *judge.Judge) { j.Relabel(move, quotas) })
+}
+
+// NamespaceUsage is one namespace's part of a group.
+type NamespaceUsage struct {
+	Name string
+	accounting.Usage
+}
+
+// Namespaces splits a group of a rule with per: label by namespace, largest first.
+// It walks a clone of that group's keys.
+func (e *Enforcer) Namespaces(group string) (parts []NamespaceUsage) {
+	rules := e.Policy().Rules
+	names := rules.NamespacesOf(group)
+	if len(names) == 0 {
+		return nil
+	}
+	sums := map[string]accounting.Usage{}
+	for object, key := range e.objectsIn(group, rules.LabelledRoots(), names) {
+		sums[string(object.Namespace)] = sums[string(object.Namespace)].Add(accounting.Usage{Bytes: key.Size, Keys: 1})
+	}
+	for _, name := range names {
+		parts = append(parts, NamespaceUsage{name, sums[name]})
+	}
+	slices.SortStableFunc(parts, func(a, b NamespaceUsage) int { return cmp.Compare(b.Bytes, a.Bytes) })
+	return parts
+}
+
+// objectsIn yields the keys that some namespaces have in a group or pseudo-group.
+func (e *Enforcer) objectsIn(group string, roots, namespaces []string) iter.Seq2[keyspace.Object, KeySize] {
+	return func(yield func(keyspace.Object, KeySize) bool) {
+		index, _ := e.cloneIndex()
+		rules := e.Policy().Rules
+		var buf keyspace.Matches
+		var pacer pace.Pacer
+		for key, entry := range index.InNamespaces(roots, namespaces) {
+			pacer.Step()
+			matches := rules.Match(key, &buf)
+			if len(matches) == 0 {
+				matches = append(matches, rules.PseudoGroup(key, &buf))
+			}
+			for _, m := range matches {
+				if string(m.Group) == group && !yield(m.Object, KeySize{key, entry.Size}) {
+					return
+				}
+			}
+		}
+	}
+}
