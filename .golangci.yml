@@ -58,6 +58,7 @@ linters:
             - fmt$
             - maps$
             - math$
+            - math/bits$
             - slices$
             - sort$
             - time$

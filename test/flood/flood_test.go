@@ -143,6 +143,25 @@ func TestACompactionLetsGoAndAFreeFileHoldsNobodyBack(t *testing.T) {
 	r.checkNoAlarm()
 }
 
+// Compacting the renewals makes etcd copy every leaf of the pile.
+func TestACompactionFindsRoomToCopyAPile(t *testing.T) {
+	t.Parallel()
+	r := start(t, 64*mib, 1, "hard")
+	for n := 0; ; n++ {
+		r.do(r.quiet, etcdtest.Put("/t/quiet/state", 100))
+		if _, err := r.loud[0].Do(r.patient(), etcdtest.Put(fmt.Sprint("/t/loud/", n), 200_000)); etcdtest.IsRefusal(err) {
+			break
+		} else {
+			r.check(err)
+		}
+	}
+	r.Log(r.file())
+	r.compact()
+	r.neighbourWrites()
+	r.Log(r.file())
+	r.checkNoAlarm()
+}
+
 func TestWarnModeOnlyCounts(t *testing.T) {
 	t.Parallel()
 	r := start(t, 64*mib, 1, "warn")

@@ -40,7 +40,7 @@ type cluster struct {
 func startCluster(t *testing.T, o Options) *cluster {
 	t.Helper()
 	c := &cluster{
-		etcd: harness.StartEtcd(t), encrypted: o.Encrypt,
+		etcd: harness.StartEtcd(t, harness.WithFlags(o.EtcdFlags...)), encrypted: o.Encrypt,
 		webhookAddress: etcdtest.FreeAddr(t), dataDir: t.TempDir(), overrides: map[string]string{},
 	}
 	c.ControlPlane = New(t, o)

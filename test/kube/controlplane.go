@@ -32,6 +32,8 @@ type Options struct {
 	Prefix  string   // --etcd-prefix; empty is /registry
 	Encrypt bool     // encrypt every resource at rest
 	Flags   []string // more flags for kube-apiserver; they beat the defaults
+
+	EtcdFlags []string // for the etcd, where a test starts one with the control plane
 }
 
 // ControlPlane is a kube-apiserver with RBAC, and optionally its controllers.

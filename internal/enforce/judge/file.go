@@ -1,6 +1,7 @@
 package judge
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -11,7 +12,7 @@ import (
 
 const (
 	// A member's figures count until it has been silent for this long.
-	maxSilence = 3 * time.Second
+	maxSilence = 10 * time.Second
 	// Nothing is refused on figures that are older than this.
 	maxFigureAge = 2 * time.Second
 
@@ -35,10 +36,12 @@ type file struct {
 
 	untilTight, untilTop, untilFull int64 // bytes in use that may be added, tombstones aside
 	untilLarge                      int64 // bytes that a growing file may grow before it is tight
+	untilCopied                     int64 // the same, for what a compaction copies
 	gap                             int64 // bytes that the file may grow at all
 	mostlyFree                      bool  // and not growing, so a write is likely to find free pages
 
-	compactions map[string]compaction // by member
+	members map[string]*memberFile
+	copies  copies
 	// doubt counts down the commits until a compaction must show. etcd counts
 	// free pages only when it commits, so an etcd in which all writes are held back
 	// would look full for ever. While there is doubt, they go one at a time.
@@ -50,8 +53,11 @@ type file struct {
 	paced  time.Time  // when the pace was last shared out
 }
 
-// compaction is a member's file when the last compaction had freed the most.
-type compaction struct{ size, inUse int64 }
+// memberFile is what one member's last figures are compared with.
+type memberFile struct {
+	size, inUse int64     // when the last compaction had freed the most
+	silent      time.Time // since when it has not answered
+}
 
 // Brake is how full etcd is.
 type Brake struct {
@@ -74,11 +80,11 @@ func (j *Judge) Brake() Brake {
 // brakeFor returns the brake as it applies to a write of that cost.
 func (j *Judge) brakeFor(cost int64) Brake {
 	// Deletes always pass, so the tombstones that they will need are as good as written.
-	f, tombstones := &j.file, j.ledger.Contents().Tombstones
-	b := Brake{Tight: f.untilTight <= tombstones, Room: f.untilTop - tombstones}
+	f, tombstones, copies := &j.file, j.ledger.Contents().Tombstones, j.file.copies.bytes()
+	b := Brake{Tight: f.untilTight <= tombstones, Room: min(f.untilTop-tombstones, f.untilFull-copies)}
 	// Bytes in use are not enough to go by: large values need pages that lie side
 	// by side, so the file can grow while much of it is free.
-	if f.untilLarge < j.reach(cost) {
+	if f.untilLarge < j.reach(cost) || copies > 0 && f.untilCopied < copies+2*int64(j.replicas)*cost {
 		b.Tight, b.Fragmented, b.Room = true, !b.Tight, min(b.Room, f.gap)
 	}
 	return b
@@ -101,7 +107,7 @@ func (j *Judge) WantsSample() bool {
 		switch unconfirmed := j.unconfirmed() * int64(j.replicas); {
 		case f.wanted || unconfirmed > 0 && unconfirmed > min(b.Room, f.gap)/16:
 			pause = busyPause
-		case b.Tight:
+		case b.Tight || slices.ContainsFunc(f.database.Members, func(m accounting.Member) bool { return m.Old && j.braking() }):
 			pause = tightPause
 		}
 	} else if j.braking() {
@@ -115,9 +121,20 @@ func (j *Judge) Sampled(db accounting.Database) {
 	f := &j.file
 	compacted := db.Compacted != f.database.Compacted
 	j.ledger.Compact(db.Compacted)
-	if compacted || f.compactions == nil {
-		f.compactions = map[string]compaction{}
+	f.copies.cut(j.ledger.Revision() + 1)
+	f.copies.compact(db.Compacted)
+	members := make(map[string]*memberFile, len(db.Members))
+	for _, m := range db.Members {
+		last := cmp.Or(f.members[m.Name], &memberFile{size: math.MaxInt64})
+		if compacted || m.InUse < last.inUse || m.Size < last.size || last.size == 0 {
+			last.size, last.inUse = m.Size, m.InUse
+		}
+		if last.silent = cmp.Or(last.silent, j.now); !m.Old {
+			last.silent = time.Time{}
+		}
+		members[m.Name] = last
 	}
+	f.members = members
 	f.database, f.sampledAt = db, j.now
 	if asked := j.weighFile(); !asked.IsZero() {
 		j.confirm(asked)
@@ -142,23 +159,20 @@ func part(quota int64, fraction float64) int64 { return int64(float64(quota) * f
 func (j *Judge) weighFile() (asked time.Time) {
 	f, tightAt := &j.file, j.policy.Brake().TightAt
 	const far = math.MaxInt64
-	f.known, f.untilTight, f.untilTop, f.untilFull, f.untilLarge, f.gap = false, far, far, far, far, far
+	f.known, f.untilTight, f.untilTop, f.untilFull, f.untilLarge, f.untilCopied, f.gap = false, far, far, far, far, far, far
 	for _, m := range f.database.Members {
-		if m.Quota == 0 || f.sampledAt.Sub(m.Asked) > maxSilence {
+		last := f.members[m.Name]
+		if m.Quota == 0 || m.Asked.IsZero() || m.Old && f.sampledAt.Sub(last.silent) > maxSilence {
 			continue
 		}
 		if !m.Old && (asked.IsZero() || m.Asked.Before(asked)) {
 			asked = m.Asked
 		}
-		last, seen := f.compactions[m.Name]
-		if !seen || m.InUse < last.inUse || m.Size < last.size {
-			last = compaction{m.Size, m.InUse}
-			f.compactions[m.Name] = last
-		}
-		growing := m.Size > last.size
+		growing, large := m.Size > last.size, part(m.Quota, max(0.9, tightAt))
 		if growing {
-			f.untilLarge = min(f.untilLarge, part(m.Quota, max(0.9, tightAt))-m.Size)
+			f.untilLarge = min(f.untilLarge, large-m.Size)
 		}
+		f.untilCopied = min(f.untilCopied, large-m.InUse)
 		// A file that is already past 97% keeps half of what it has left.
 		if gap := max(part(m.Quota, 0.97)-m.Size, (m.Quota-m.Size)/2); gap < f.gap {
 			f.gap, f.mostlyFree = gap, !growing && m.InUse < m.Size/2

@@ -32,7 +32,8 @@ func (headroom) check(j *Judge, d *demand, asked, held int64) (Need, error) {
 		return Nothing, nil
 	}
 	all, own := j.unconfirmed(), held+d.account.unconfirmed.total(f.generation)
-	replicas, room := int64(j.replicas), j.brakeFor(asked).Room
+	// What a compaction will copy takes its room twice.
+	replicas, room := int64(j.replicas), min(j.brakeFor(asked).Room, (f.untilFull-f.copies.bytes())/2)
 	switch {
 	case replicas*(all+own)+j.reach(asked) > f.gap:
 	case all == 0 || 2*replicas*(all+own+2*asked) <= room:

@@ -164,6 +164,10 @@ func (r *replica) submit(t txn) *call {
 	if err != nil {
 		r.Fatal(err)
 	}
+	return r.enter(t, ticket)
+}
+
+func (r *replica) enter(t txn, ticket *judge.Ticket) *call {
 	c := &call{txn: t, Ticket: ticket, via: r, awake: true}
 	r.waiting = append(r.waiting, c)
 	r.tell(func(j *judge.Judge) { j.Submit(ticket) })

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/quotaproxy/quotaproxy/internal/accounting"
 	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
@@ -46,7 +47,8 @@ type scenario struct {
 	rules  []keyspace.Rule
 	policy keyspace.Policy
 	labels keyspace.Labels
-	late   bool // the watch delivers nothing
+	file   accounting.Database // what etcd reports
+	late   bool                // the watch delivers nothing
 	calls  map[string]*call
 	heads  int // read since a write last arrived
 }
@@ -80,11 +82,21 @@ func (s *scenario) settle() {
 		if i := slices.IndexFunc(r.waiting, func(c *call) bool { return c.awake }); i >= 0 {
 			r.waiting[i].advance()
 			busy = true
+		} else if busy = s.file.Members != nil && r.judge.WantsSample(); busy {
+			s.sample()
 		} else if busy = r.headDue(); busy {
 			s.heads++
 			r.readHead()
 		}
 	}
+}
+
+func (s *scenario) sample() {
+	db := s.file
+	if db.Members = slices.Clone(db.Members); !db.Members[0].Old {
+		s.file.Members[0].Asked, db.Members[0].Asked = s.now, s.now
+	}
+	s.proxy.tell(func(j *judge.Judge) { j.Sampled(db) })
 }
 
 // do carries out a command, and returns what there is to say once all has settled.
@@ -109,6 +121,12 @@ func (s *scenario) do(command string) (answer func() string) {
 		r.setPolicy(s.policy)
 	case "label":
 		s.relabel(words[1], words[2:])
+	case "database":
+		s.policy.Database = keyspace.Database{Mode: *s.parseSettings(words[1:]).Mode}
+		r.setPolicy(s.policy)
+	case "file":
+		s.file.Members = []accounting.Member{{Size: s.number(words[1]), InUse: s.number(words[4]), Quota: 1_000_000}}
+		s.sample()
 	case "replicas":
 		r.tell(func(j *judge.Judge) { j.SetReplicas(int(s.number(words[1]))) })
 	case "when_stale":
@@ -138,6 +156,11 @@ func (s *scenario) do(command string) (answer func() string) {
 func (s *scenario) event(command string) {
 	switch r := s.proxy; command {
 	case "the ledger":
+	case "etcd compacts":
+		s.file.Compacted = s.etcd.head()
+		s.sample()
+	case "etcd stops telling its size":
+		s.file.Members[0].Old = true
 	case "the watch is late":
 		s.late = true
 	case "the watch catches up":
@@ -165,6 +188,11 @@ func (s *scenario) event(command string) {
 
 func (s *scenario) write(name, text string) (answer func() string) {
 	var t txn
+	if connection, ok := strings.CutPrefix(text, "grant a lease on connection "); ok {
+		t.branches[0] = []op{}
+		s.calls[name] = s.proxy.enter(t, judge.NewLeaseTicket(uint64(s.number(connection))))
+		return s.calls[name].String
+	}
 	if condition, rest, ok := strings.Cut(text, " is unchanged, "); ok {
 		key := strings.TrimPrefix(condition, "if ")
 		t.guards, text = map[string]int64{key: s.etcd.now()[key].revision}, rest
@@ -284,6 +312,7 @@ func (s *scenario) parseSettings(settings []string) (rule keyspace.Settings) {
 		case "hard":
 			rule.Mode = new(keyspace.Hard)
 		case "warn":
+			rule.Mode = new(keyspace.Warn)
 		case "label", "plan": // see readLabels
 		case "max_bytes":
 			rule.MaxBytes = new(s.number(value))

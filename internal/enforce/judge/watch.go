@@ -79,6 +79,7 @@ func (j *Judge) Apply(c accounting.Change) (old accounting.Entry, groups []keysp
 		}
 	}
 	old = j.ledger.Apply(c)
+	j.file.copies.apply(c, old)
 	k, now := j.keys[string(c.Key)], accounting.Entry{}
 	if !c.Deleted {
 		author := j.author(k, c, old)
@@ -201,6 +202,9 @@ func (j *Judge) Replace(next *accounting.Ledger, full []string) {
 	j.goLive()
 	j.carryFloors(full, next)
 	next.Inherit(j.ledger.History())
+	if next.Revision() < j.ledger.Revision() { // etcd was restored
+		j.file.copies = copies{}
+	}
 	j.ledger, j.loaded, j.live = next, true, true
 	j.newEpoch()
 	j.releasePassed()
