@@ -20,6 +20,9 @@ type brakeNotices struct {
 func (r *Recorder) Sampled(db accounting.Database, tight bool, mode keyspace.Mode) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if m, known := db.Largest(); known && !m.Old {
+		r.week.File.record(Point{At: uint32(time.Now().Unix()), Bytes: m.Size, Peak: m.Size, History: m.InUse})
+	}
 	b := &r.brake
 	b.mode = mode
 	switch {

@@ -4,12 +4,16 @@ import (
 	"bytes"
 	"cmp"
 	"hash/maphash"
+	"math"
 	"slices"
 	"time"
+
+	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
 const (
-	groupHotKeys = 12
+	groupHotKeys = 24
 	allHotKeys   = 64
 	maxHotKeyLen = 512 // longer keys are reported by this much of their start
 	hotHalfLife  = 10 * time.Minute
@@ -17,81 +21,162 @@ const (
 
 var hashSeed = maphash.MakeSeed()
 
-// KeyWrites is a lower bound on how much a key has been written.
+// KeyWrites is how much a key has been written since the proxy started.
 type KeyWrites struct {
 	Key           []byte
 	Writes, Bytes uint64
+	Estimate      bool // earlier writes may have gone uncounted
 }
 
-// hotKeys is a Space-Saving sketch: with n slots, it holds every key that gets
-// more than 1/n of the bytes written lately.
+// hotKeys is a Space-Saving sketch of the keys that leave history behind.
+//
+// A key enters when it is overwritten or deleted, so keys that are merely created
+// push nothing out. When the slots are full it takes that of the coldest key, and
+// that key's heat with it. A key is hot by its writes or by its bytes, so what is
+// compared is the sum of its shares of both. Those sums add up to 2, which means
+// that with n slots, a key with more than 2/n of either stays.
 type hotKeys struct {
 	slots   []hotKey
+	total   heat // of the slots
 	decayed time.Time
+	evicted bool
 }
 
 type hotKey struct {
-	hash      uint64
-	weight    uint64 // includes that of the keys it displaced, and decays
-	rewritten bool
+	hash uint64
+	heat heat // includes that of the keys it displaced, and decays
 	KeyWrites
 }
 
-func (h *hotKeys) record(key []byte, hash uint64, size int64, rewrite bool, slots int, now time.Time) {
-	if halvings := now.Sub(h.decayed) / hotHalfLife; halvings > 0 {
-		for i := range h.slots {
-			h.slots[i].weight >>= uint(halvings)
+type heat struct{ writes, bytes float64 }
+
+func (h *heat) add(writes, bytes uint64) {
+	h.writes, h.bytes = h.writes+float64(writes), h.bytes+float64(bytes)
+}
+
+func (h *heat) scale(by float64) { h.writes, h.bytes = h.writes*by, h.bytes*by }
+
+// within returns the sum of h's two shares of total, times a factor that is the
+// same for every part of that total.
+func (h heat) within(total heat) float64 { return h.writes*total.bytes + h.bytes*total.writes }
+
+// event is a put or a delete, as the sketches see it.
+type event struct {
+	key     []byte
+	hash    uint64
+	size    uint64 // 0 for a delete
+	creates bool
+	// replaced is the size of the version before, if that was written since the
+	// proxy started. It is counted as the key enters.
+	replaced uint64
+}
+
+func (h *hotKeys) record(e *event, slots int, now time.Time) {
+	var s *hotKey
+	for i := range h.slots {
+		if h.slots[i].hash == e.hash {
+			s = &h.slots[i]
+			break
 		}
+	}
+	if s == nil && e.creates {
+		return
+	}
+	h.decay(now)
+	if s == nil {
+		s = h.vacate(slots)
+		s.hash, s.KeyWrites = e.hash, KeyWrites{Key: append(s.Key[:0], e.key[:min(len(e.key), maxHotKeyLen)]...), Estimate: h.evicted}
+		h.count(s, e.replaced)
+	}
+	h.count(s, e.size)
+}
+
+func (h *hotKeys) count(s *hotKey, size uint64) {
+	if size > 0 {
+		s.Writes, s.Bytes = s.Writes+1, s.Bytes+size
+		s.heat.add(1, size)
+		h.total.add(1, size)
+	}
+}
+
+func (h *hotKeys) decay(now time.Time) {
+	if halvings := now.Sub(h.decayed) / hotHalfLife; halvings > 0 {
+		by := float64(math.Exp2(-float64(min(halvings, 40))))
+		for i := range h.slots {
+			h.slots[i].heat.scale(by)
+		}
+		h.total.scale(by)
 		h.decayed = now
 	}
-	s := h.slot(hash, slots)
-	if s.hash == hash {
-		rewrite = true
-	} else {
-		s.hash, s.KeyWrites = hash, KeyWrites{Key: append(s.Key[:0], key[:min(len(key), maxHotKeyLen)]...)}
-	}
-	s.weight += uint64(size)
-	s.Bytes += uint64(size)
-	s.Writes++
-	s.rewritten = rewrite
 }
 
-// slot returns the key's slot, or else the one it should take over.
-func (h *hotKeys) slot(hash uint64, slots int) *hotKey {
-	lightest := 0
+// vacate returns a new slot, or else the coldest.
+func (h *hotKeys) vacate(slots int) *hotKey {
+	if n := len(h.slots); n < slots {
+		if n == cap(h.slots) {
+			h.slots = append(make([]hotKey, 0, min(2*n+1, slots)), h.slots...)
+		}
+		h.slots = h.slots[:n+1]
+		return &h.slots[n]
+	}
+	coldest, least := 0, float64(math.Inf(1))
 	for i := range h.slots {
-		if h.slots[i].hash == hash {
-			return &h.slots[i]
-		}
-		if h.slots[i].weight < h.slots[lightest].weight {
-			lightest = i
+		if share := h.slots[i].heat.within(h.total); share < least {
+			coldest, least = i, share
 		}
 	}
-	if len(h.slots) < slots {
-		lightest, h.slots = len(h.slots), append(h.slots, hotKey{})
-	}
-	return &h.slots[lightest]
+	h.evicted = true
+	return &h.slots[coldest]
 }
 
-// Hottest returns up to n of the group's most rewritten keys, by bytes written.
-// The group "" is all keys.
-func (r *Recorder) Hottest(group string, n int) []KeyWrites {
+// Wrote records a change that the watch has shown, for the hot keys.
+func (r *Recorder) Wrote(now time.Time, c accounting.Change, old accounting.Entry, groups []keyspace.Match) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	sketch := &r.hot
-	if group != "" {
-		g := r.groups[group]
-		if g == nil {
-			return nil
-		}
-		sketch = &g.hot
+	r.firstRevision = min(cmp.Or(r.firstRevision, c.ModRevision), c.ModRevision) // etcd may be restored
+	e := event{key: c.Key, size: uint64(c.Size), creates: old.Size == 0}
+	if old.ModRevision >= r.firstRevision {
+		e.replaced = uint64(old.Size)
 	}
-	var keys []KeyWrites
-	for _, s := range sketch.slots {
-		if s.rewritten {
-			keys = append(keys, KeyWrites{bytes.Clone(s.Key), s.Writes, s.Bytes})
-		}
+	if e.size+e.replaced == 0 {
+		return
 	}
-	slices.SortFunc(keys, func(a, b KeyWrites) int { return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), bytes.Compare(a.Key, b.Key)) })
-	return keys[:max(0, min(n, len(keys)))]
+	e.hash = maphash.Bytes(hashSeed, c.Key)
+	r.hot.record(&e, allHotKeys, now)
+	for _, m := range groups {
+		r.group(m.Group, now).hot.record(&e, groupHotKeys, now)
+	}
+}
+
+// Hottest returns up to n of the groups' hottest keys, with those first that had
+// the most bytes written. The group "" is all keys.
+func (r *Recorder) Hottest(n int, groups ...string) []KeyWrites {
+	best := map[uint64]KeyWrites{} // a key that is in several groups keeps its highest count
+	for _, name := range groups {
+		r.mu.Lock()
+		var slots []hotKey
+		if name == "" {
+			slots = r.hot.slots
+		} else if g := r.groups[name]; g != nil {
+			slots = g.hot.slots
+		}
+		for _, s := range slots {
+			if s.Writes > best[s.hash].Writes {
+				s.Key = bytes.Clone(s.Key)
+				best[s.hash] = s.KeyWrites
+			}
+		}
+		r.mu.Unlock()
+	}
+	var total heat
+	keys := make([]KeyWrites, 0, len(best))
+	for _, k := range best {
+		keys = append(keys, k)
+		total.add(k.Writes, k.Bytes)
+	}
+	share := func(k KeyWrites) float64 { return heat{float64(k.Writes), float64(k.Bytes)}.within(total) }
+	slices.SortFunc(keys, func(a, b KeyWrites) int { return cmp.Or(cmp.Compare(share(b), share(a)), bytes.Compare(a.Key, b.Key)) })
+	keys = keys[:max(0, min(n, len(keys)))]
+	slices.SortStableFunc(keys, func(a, b KeyWrites) int { return cmp.Compare(b.Bytes, a.Bytes) })
+	return keys
 }

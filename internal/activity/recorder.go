@@ -1,40 +1,29 @@
-// Package activity keeps what is only observed: counters, hot keys, growth and
-// the log's notices. Nothing is decided from it.
+// Package activity keeps what is only observed: counters, hot keys, a week's
+// timelines and the log's notices. Nothing is decided from it.
 package activity
 
 import (
 	"context"
-	"hash/maphash"
 	"iter"
-	"slices"
 	"sync"
 	"time"
 
 	"go.uber.org/zap"
-
-	"github.com/quotaproxy/quotaproxy/internal/accounting"
-	"github.com/quotaproxy/quotaproxy/internal/keyspace"
-)
-
-// The counters of a group that holds no key are kept for a while, so that a
-// refusal of its first write can be seen. The caps stop invented names from
-// filling memory.
-const (
-	sweepEvery    = 5 * time.Second
-	keepAbsent    = 10 * time.Minute
-	maxAbsent     = 1000
-	maxAbsentName = 1024
 )
 
 // Limits names the limits that can refuse a write, as the config file does.
 var Limits = [...]string{"max_bytes", "max_keys", "max_write_rate", "database"}
 
-// Counters is what a group has done since the proxy started.
+// Counters is what a group has done since the proxy started, or since an earlier
+// run did whose file was loaded.
 type Counters struct {
 	WrittenBytes uint64
 	Violations
 	ByLimit [len(Limits)]Violations
 	Paced   uint64 // writes that the brake paced, or would have in hard mode
+
+	Changed     time.Time // when its keys last did
+	LastRefusal Refusal
 }
 
 // Violations counts writes that did not fit.
@@ -56,12 +45,18 @@ type Recorder struct {
 	hot    hotKeys
 	notices
 	totals Totals
+	week   week
+
+	firstRevision int64 // that the watch has shown in this run
+	rounded       bool  // a round has ended in this run, under the present rules
+	regrouped     bool  // the rules have changed since the last round ended
 }
 
 type group struct {
 	Counters
-	hot    hotKeys
-	active time.Time
+	timeline Timeline
+	hot      hotKeys
+	active   time.Time
 
 	saidNear, saidWarned, saidRejected, saidPaced time.Time
 }
@@ -86,22 +81,6 @@ func (r *Recorder) Run(ctx context.Context, exists func(group string) bool) {
 	}
 }
 
-func (r *Recorder) sweep(exists func(group string) bool) {
-	began, kept := time.Now(), 0
-	for name := range r.Groups() {
-		if exists(name) {
-			continue
-		}
-		r.mu.Lock()
-		if active := r.groups[name].active; active.After(began) || began.Sub(active) < keepAbsent && kept < maxAbsent && len(name) <= maxAbsentName {
-			kept++
-		} else {
-			delete(r.groups, name)
-		}
-		r.mu.Unlock()
-	}
-}
-
 func (r *Recorder) group(name []byte, now time.Time) *group {
 	g := r.groups[string(name)]
 	if g == nil {
@@ -112,27 +91,13 @@ func (r *Recorder) group(name []byte, now time.Time) *group {
 	return g
 }
 
-// Put records a put that the watch has shown. One that is not new was written
-// before the proxy started, and is not counted.
-func (r *Recorder) Put(now time.Time, c accounting.Change, rewrite bool, groups []keyspace.Match, isNew bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	hash := maphash.Bytes(hashSeed, c.Key)
-	r.hot.record(c.Key, hash, c.Size, rewrite, allHotKeys, now)
-	for _, m := range groups {
-		g := r.group(m.Group, now)
-		g.hot.record(c.Key, hash, c.Size, rewrite, groupHotKeys, now)
-		if isNew {
-			g.WrittenBytes += uint64(c.Size)
-		}
+// named is group, for a name that is a string already.
+func (r *Recorder) named(name string, now time.Time) *group {
+	if g := r.groups[name]; g != nil {
+		g.active = now
+		return g
 	}
-}
-
-// Emptied records that a group's last key is gone. Its counters are kept from now.
-func (r *Recorder) Emptied(name string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.group([]byte(name), time.Now())
+	return r.group([]byte(name), now)
 }
 
 // Group returns one group's counters.
@@ -143,6 +108,23 @@ func (r *Recorder) Group(name string) Counters {
 		return g.Counters
 	}
 	return Counters{}
+}
+
+// Written returns the bytes written to a group. The group "" is all keys.
+func (r *Recorder) Written(name string) uint64 {
+	if name != "" {
+		return r.Group(name).WrittenBytes
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.week.All.last().Written
+}
+
+// Knows reports whether anything is remembered of a group.
+func (r *Recorder) Knows(name string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.groups[name] != nil
 }
 
 // Groups yields every group's counters, and lets writes be recorded in between.
@@ -159,26 +141,6 @@ func (r *Recorder) Groups() iter.Seq2[string, Counters] {
 		}
 		r.mu.Unlock()
 	}
-}
-
-// Warned records a write that the named limit would have refused in hard mode.
-func (r *Recorder) Warned(name, limit string, refusal error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	g := r.group([]byte(name), time.Now())
-	g.Warned++
-	g.ByLimit[slices.Index(Limits[:], limit)].Warned++
-	r.violation(&g.saidWarned, "hard mode would have refused a write", name, limit, g.Warned, refusal)
-}
-
-// Rejected records a refusal that a client got.
-func (r *Recorder) Rejected(name, limit string, refusal error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	g := r.group([]byte(name), time.Now())
-	g.Rejected++
-	g.ByLimit[slices.Index(Limits[:], limit)].Rejected++
-	r.violation(&g.saidRejected, "refused a write", name, limit, g.Rejected, refusal)
 }
 
 // Unchecked records growth that was allowed or rejected because the ledger was stale.

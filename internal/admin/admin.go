@@ -3,7 +3,6 @@
 package admin
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"net/http/pprof"
@@ -12,7 +11,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"go.uber.org/zap"
 
-	"github.com/quotaproxy/quotaproxy/internal/activity"
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
 )
 
@@ -36,13 +34,12 @@ type Options struct {
 type Handler struct {
 	enforcer *enforce.Enforcer
 	draining func() bool
-	growth   activity.Growth
 	walks    *turns // over every key
 	reports  *turns // of every group
 	mux      *http.ServeMux
 }
 
-// New returns a Handler. Until Run is called it reports no growth.
+// New returns a Handler.
 func New(o Options) (*Handler, error) {
 	if o.Log == nil {
 		o.Log = zap.NewNop()
@@ -58,9 +55,11 @@ func New(o Options) (*Handler, error) {
 		return nil, fmt.Errorf("register the group metrics: %w", err)
 	}
 
-	h.mux.Handle("GET /api/v1/usage", route(h.usage, "consistent", "group"))
+	h.mux.Handle("GET /api/v1/usage", route(h.usage, "consistent", "group", "since", "sparklines"))
+	h.mux.Handle("GET /api/v1/timeline", route(h.timeline, "consistent", "group", "since"))
 	h.mux.Handle("GET /api/v1/top", route(h.top, "consistent", "group", "limit"))
 	h.mux.Handle("GET /api/v1/explain", route(h.explain, "consistent", "key"))
+	h.mux.Handle("GET /api/v1/find", route(h.find, "prefix"))
 	h.mux.Handle("GET /api/v1/rules", route(h.rules))
 	h.mux.HandleFunc("GET /api/", noRoute)
 	h.mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
@@ -85,9 +84,6 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")
 	h.mux.ServeHTTP(w, r)
 }
-
-// Run samples the groups' usage until ctx ends.
-func (h *Handler) Run(ctx context.Context) { h.observeGrowth(ctx) }
 
 // readyz does not fail on a stale ledger: that is when_stale's decision, and
 // taking every replica out of service would make the proxy the outage.

@@ -9,20 +9,25 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/quotaproxy/quotaproxy/internal/activity"
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
 const defaultTop = 10
 
+func flagIn(query url.Values, name string) (bool, *failure) {
+	set, err := strconv.ParseBool(query.Get(name))
+	if err != nil && query.Has(name) {
+		return false, fail(http.StatusBadRequest, "%s is %q: want true or false", name, query.Get(name))
+	}
+	return set, nil
+}
+
 // awaitLedger makes sure there are figures to give, current ones if the request asks for that.
-func (h *Handler) awaitLedger(ctx context.Context, query url.Values) (consistent bool, _ *failure) {
-	if query.Has("consistent") {
-		var err error
-		if consistent, err = strconv.ParseBool(query.Get("consistent")); err != nil {
-			return false, fail(http.StatusBadRequest, "consistent is %q: want true or false", query.Get("consistent"))
-		}
+func (h *Handler) awaitLedger(ctx context.Context, query url.Values) (bool, *failure) {
+	consistent, failed := flagIn(query, "consistent")
+	if failed != nil {
+		return false, failed
 	}
 	if consistent {
 		if err := h.enforcer.CatchUp(ctx); err != nil {
@@ -52,12 +57,21 @@ func (h *Handler) usage(ctx context.Context, query url.Values) (answer packed, _
 
 // report takes memory for every group, so it runs in a turn.
 func (h *Handler) report(query url.Values) (api.Usage, *failure) {
-	usage := newProxyUsage(h.enforcer.Usage(), h.enforcer.Policy())
-	usage.Stale = h.enforcer.Health().Stale
-	if name := groupIn(query); name != "" && !h.narrow(&usage, name) {
+	period, badPeriod := periodIn(query, defaultPeriod)
+	sparklines, badFlag := flagIn(query, "sparklines")
+	if failed := cmp.Or(badPeriod, badFlag); failed != nil {
+		return api.Usage{}, failed
+	}
+	name, report, health := groupIn(query), h.enforcer.Usage(), h.enforcer.Health()
+	dropIdle(&report, period, name)
+	usage := newProxyUsage(report, h.enforcer.Policy())
+	if usage.Stale = health.Stale; health.Stale {
+		usage.StaleCause, usage.EtcdUnreachable = problem(health.Cause), !health.EtcdAnswers
+	}
+	if name != "" && !h.narrow(&usage, name) {
 		return api.Usage{}, noGroup(name)
 	}
-	h.addGrowth(&usage)
+	h.addTrends(&usage, period, sparklines)
 	return usage, nil
 }
 
@@ -116,35 +130,26 @@ func (h *Handler) top(ctx context.Context, query url.Values) (api.Top, *failure)
 				return noGroup(group)
 			}
 			scope = group + "/"
-			for _, g := range usage.Groups {
+			groups = nil
+			for _, g := range slices.Concat(usage.Groups, usage.EmptyGroups, usage.PseudoGroups) {
 				groups = append(groups, g.Name)
 			}
 		}
 		for _, k := range h.enforcer.Largest(scope, limit) {
-			top.Largest = append(top.Largest, api.KeySize{Key: keyspace.Escape(k.Key), Bytes: k.Size})
+			key := keyspace.Escape(k.Key)
+			top.Largest = append(top.Largest, api.KeySize{Key: key, ShortKey: shortened(key), Bytes: k.Size})
 		}
-		for _, k := range h.hottest(groups, limit) {
-			top.Hottest = append(top.Hottest, api.KeyWrites{Key: keyspace.Escape(k.Key), Writes: k.Writes, WrittenBytes: k.Bytes})
+		recorder := h.enforcer.Activity()
+		for _, k := range recorder.Hottest(limit, groups...) {
+			key := keyspace.Escape(k.Key)
+			top.Hottest = append(top.Hottest, api.KeyWrites{Key: key, ShortKey: shortened(key), Writes: k.Writes, WrittenBytes: k.Bytes, Estimate: k.Estimate})
+		}
+		for _, name := range groups {
+			top.WrittenBytes += recorder.Written(name)
 		}
 		return nil
 	})
 	return top, failed
-}
-
-// hottest merges the groups' lists. A key that is in several keeps its best lower bound.
-func (h *Handler) hottest(groups []string, limit int) []activity.KeyWrites {
-	var keys []activity.KeyWrites
-	for _, group := range groups {
-		keys = append(keys, h.enforcer.Hottest(group, limit)...)
-	}
-	slices.SortStableFunc(keys, func(a, b activity.KeyWrites) int { return cmp.Compare(b.Bytes, a.Bytes) })
-	seen := map[string]bool{}
-	keys = slices.DeleteFunc(keys, func(k activity.KeyWrites) bool {
-		repeated := seen[string(k.Key)]
-		seen[string(k.Key)] = true
-		return repeated
-	})
-	return keys[:min(limit, len(keys))]
 }
 
 func (h *Handler) explain(ctx context.Context, query url.Values) (api.Explanation, *failure) {

@@ -72,7 +72,6 @@ func prepare(t *testing.T, yaml string, options Options) *fixture {
 		var wg sync.WaitGroup
 		wg.Go(func() { source.Run(t.Context()) })
 		wg.Go(func() { enforcer.Run(t.Context(), source) })
-		wg.Go(func() { f.Run(t.Context()) })
 		t.Cleanup(wg.Wait)
 		f.await("/readyz", http.StatusOK, "ok")
 	}

@@ -9,10 +9,12 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
-// sumLimits adds up the byte limits of groups, which the rules made.
-func sumLimits(compiled *keyspace.Rules, groups []api.Group) api.LimitSum {
+// sumLimits adds up the byte limits of groups, which the rules made. grouped is
+// the size of the keys that are in any of them.
+func sumLimits(compiled *keyspace.Rules, groups []api.Group, grouped int64) api.LimitSum {
 	rules := compiled.List()
 	sums := make([]api.RuleSum, len(rules))
+	held := map[string]int64{}
 	byName := make(map[string]*api.RuleSum, len(rules))
 	for i, rule := range rules {
 		sums[i].Name = rule.Name
@@ -24,12 +26,14 @@ func sumLimits(compiled *keyspace.Rules, groups []api.Group) api.LimitSum {
 			continue
 		}
 		sum.Groups++
+		held[sum.Name] += g.Bytes
 		if g.MaxBytes == nil {
 			sum.UnlimitedGroups++
 		} else {
 			sum.Bytes = saturatingAdd(sum.Bytes, *g.MaxBytes)
 		}
 	}
+	markCrossing(compiled, sums, held, grouped)
 	markEnclosed(compiled, sums)
 
 	total := api.LimitSum{Rules: sums}
@@ -44,6 +48,27 @@ func sumLimits(compiled *keyspace.Rules, groups []api.Group) api.LimitSum {
 
 func saturatingAdd(a, b int64) int64 { return a + min(b, math.MaxInt64-a) }
 
+// markCrossing leaves out a rule by resource type in favour of one by namespace.
+// Neither lies within the other, but they divide the same keys in two ways, and it
+// is the namespaces that are promised room.
+func markCrossing(rules *keyspace.Rules, sums []api.RuleSum, held map[string]int64, grouped int64) {
+	for i, rule := range rules.List() {
+		k := rule.Kubernetes
+		if k == nil || k.Per != keyspace.PerResource {
+			continue
+		}
+		for j, other := range sums {
+			// A rule that picks its keys may pick none of the other's. It surely
+			// does pick some if both together hold more than there is.
+			picks := len(k.Resources)+len(k.Namespaces)+len(k.ExceptNamespaces) > 0
+			if other.Bytes > 0 && rules.Crosses(i, j) && (!picks || held[rule.Name]+held[other.Name] > grouped) {
+				sums[i].Within = other.Name
+				break
+			}
+		}
+	}
+}
+
 func markEnclosed(rules *keyspace.Rules, sums []api.RuleSum) {
 	// Of two rules over the same keys the smaller binds, so the larger goes first.
 	order := make([]int, len(sums))
@@ -56,7 +81,7 @@ func markEnclosed(rules *keyspace.Rules, sums []api.RuleSum) {
 	for _, inner := range order {
 		for outer := range sums {
 			sum := &sums[outer]
-			if outer != inner && sum.Within == "" && sum.Groups > 0 && sum.UnlimitedGroups == 0 && rules.Encloses(outer, inner) {
+			if outer != inner && sums[inner].Within == "" && sum.Within == "" && sum.Groups > 0 && sum.UnlimitedGroups == 0 && rules.Encloses(outer, inner) {
 				sums[inner].Within = sum.Name
 				break
 			}

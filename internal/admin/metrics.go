@@ -102,7 +102,9 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 
 	c.turn.Lock()
 	defer c.turn.Unlock()
-	usage := newProxyUsage(c.enforcer.Usage(), policy)
+	report := c.enforcer.Usage()
+	dropIdle(&report, 0, "")
+	usage := newProxyUsage(report, policy)
 	s.totals(usage)
 	s.database(usage.Database, usage.Limits)
 
@@ -120,6 +122,9 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	}
 	for _, g := range most(others, c.maxGroups, func(g *api.Group) int64 { return g.History() + int64(oneIf(g.Heavy)) }) {
 		s.history(*g)
+	}
+	for _, g := range most(others, c.maxGroups, func(g *api.Group) int64 { return int64(g.WrittenBytes) }) {
+		s.add(groupWritten, float64(g.WrittenBytes), keyspace.Shorten(g.Name))
 	}
 }
 

@@ -47,7 +47,7 @@ func route[T any](answer func(context.Context, url.Values) (T, *failure), parame
 }
 
 func noRoute(w http.ResponseWriter, r *http.Request) {
-	writeJSON(w, r, http.StatusNotFound, api.Problem{Error: fmt.Sprintf("no route %q: under /api/v1/ are usage, top, explain and rules", r.URL.Path)})
+	writeJSON(w, r, http.StatusNotFound, api.Problem{Error: fmt.Sprintf("no route %q: under /api/v1/ are usage, timeline, top, find, explain and rules", r.URL.Path)})
 }
 
 func parseQuery(raw string, parameters []string) (url.Values, *failure) {

@@ -1,13 +1,32 @@
 package admin
 
 import (
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/quotaproxy/quotaproxy/internal/activity"
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
+
+const (
+	// recentRefusal is how long a refusal makes its group stand out.
+	recentRefusal = 15 * time.Minute
+	// leastListed is how long a group that holds nothing any more stays in a list.
+	leastListed = time.Hour
+)
+
+// dropIdle leaves out the groups that hold nothing and did nothing in the period,
+// but for the one that was asked for.
+func dropIdle(report *enforce.Report, period time.Duration, asked string) {
+	start := time.Now().Add(-max(period, leastListed))
+	idle := func(g enforce.GroupReport) bool {
+		return g.Absent && g.Name != asked && g.Changed.Before(start) && g.LastRefusal.At.Before(start)
+	}
+	report.Groups, report.PseudoGroups = slices.DeleteFunc(report.Groups, idle), slices.DeleteFunc(report.PseudoGroups, idle)
+}
 
 // NewUsage gives a report its public shape.
 func NewUsage(report enforce.Report, policy keyspace.Policy) api.Usage {
@@ -27,7 +46,7 @@ func NewUsage(report enforce.Report, policy keyspace.Policy) api.Usage {
 		WatchOnly:   policy.WatchOnly,
 		Total:       api.Amount(report.Total),
 		Ungrouped:   api.Amount(report.Ungrouped),
-		Limits:      sumLimits(policy.Rules, groups),
+		Limits:      sumLimits(policy.Rules, groups, report.Total.Bytes-report.Ungrouped.Bytes),
 		Groups:      groups,
 		EmptyGroups: empty,
 	}
@@ -47,12 +66,8 @@ func newProxyUsage(report enforce.Report, policy keyspace.Policy) api.Usage {
 
 // NewGroup gives a group's report its public shape.
 func NewGroup(g enforce.GroupReport) api.Group {
-	short := keyspace.Shorten(g.Name)
-	if short == g.Name {
-		short = ""
-	}
 	return api.Group{
-		ShortName:        short,
+		ShortName:        shortened(g.Name),
 		Name:             g.Name,
 		Mode:             g.Limits.Mode.String(),
 		State:            string(g.State),
@@ -68,9 +83,26 @@ func NewGroup(g enforce.GroupReport) api.Group {
 		Rejected:         g.Rejected,
 		ByLimit:          byLimit(g.Counters),
 		Paced:            g.Paced,
+		LastRefusal:      newRefusal(g.LastRefusal),
 		Heavy:            g.Heavy,
 		HistoryBytes:     new(g.HistoryBytes),
 	}
+}
+
+// shortened is empty for a name that is short enough as it is.
+func shortened(name string) string {
+	if short := keyspace.Shorten(name); short != name {
+		return short
+	}
+	return ""
+}
+
+func newRefusal(r activity.Refusal) *api.Refusal {
+	ago := max(time.Since(r.At), 0)
+	if ago > activity.Week {
+		return nil
+	}
+	return &api.Refusal{SecondsAgo: int64(ago.Seconds()), Limit: r.Limit, Group: r.Group, Warned: r.Warned, Recent: ago < recentRefusal}
 }
 
 // byLimit leaves out the limits that no write has run into.

@@ -2,7 +2,6 @@ package enforce
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
@@ -140,12 +139,4 @@ func (e *Enforcer) Preview(ctx context.Context, key []byte, size int64, value ke
 	}
 	e.with(preview)
 	return groups, refusal
-}
-
-// Delivered counts and logs a verdict that is a refusal. Call it only when a
-// client gets it: a refused branch that etcd does not pick refuses nothing.
-func (e *Enforcer) Delivered(verdict error) {
-	if r, ok := errors.AsType[*Refusal](verdict); ok {
-		e.activity.Rejected(r.Group, r.Setting, r)
-	}
 }

@@ -50,7 +50,8 @@ type Enforcer struct {
 	whole    sync.Cond // tells of the end of a revision that was applied in parts
 	judge    *judge.Judge
 	source   Source // nil until Run
-	stale    bool   // as last logged
+	observed observed
+	stale    bool // as last logged
 	sleepers map[*judge.Ticket]signal
 	progress chan struct{} // closed when the ledger may have caught up; nil if nobody waits
 }
@@ -90,6 +91,7 @@ func (e *Enforcer) Run(ctx context.Context, source Source) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	wg.Go(func() { e.activity.Run(ctx, e.exists) })
+	wg.Go(func() { e.makeRounds(ctx) })
 	wg.Go(func() { e.sampleWhenWanted(ctx) })
 	wg.Go(func() { e.readHeads(ctx, source) })
 

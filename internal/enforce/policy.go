@@ -35,6 +35,10 @@ func (e *Enforcer) SetRules(rules *keyspace.Rules, stored map[string]keyspace.Se
 		p := j.Policy()
 		p.Rules, p.Stored, p.AllWarn = rules, maps.Clone(stored), allWarn
 		j.SetPolicy(p, regrouped)
+		// Before the ledger is built, it is the stored rules that arrive, as at every start.
+		if regrouped != nil && j.Health().Built {
+			e.activity.Regrouped()
+		}
 	})
 }
 

@@ -91,7 +91,7 @@ func (e *Enforcer) Health() (h Health) {
 
 // Hottest returns up to n of the group's most rewritten keys. The group "" is all keys.
 func (e *Enforcer) Hottest(group string, n int) []activity.KeyWrites {
-	return e.activity.Hottest(group, n)
+	return e.activity.Hottest(n, group)
 }
 
 // Summarize reports on a ledger that no Enforcer keeps.
@@ -138,7 +138,7 @@ func (e *Enforcer) Usage() (r Report) {
 	for name, counters := range e.activity.Groups() {
 		if i, listed := place[name]; listed {
 			groups[i].Counters = counters
-		} else if counters.Warned+counters.Rejected > 0 {
+		} else if !counters.LastRefusal.At.IsZero() || !counters.Changed.IsZero() && policy.Rules.Makes(name) {
 			g := newGroupReport(name, accounting.Holding{}, policy, accounting.Floor{}, Brake{})
 			g.Counters, g.Absent = counters, true
 			place[name], groups = len(groups), append(groups, g)
@@ -152,6 +152,17 @@ func (e *Enforcer) Usage() (r Report) {
 func (e *Enforcer) Group(name string) (g GroupReport, resources []accounting.Resource, exists bool) {
 	e.with(func(j *judge.Judge) { g, resources = e.report(name), j.Ledger().Resources(name) })
 	return g, resources, !g.Absent
+}
+
+// Present returns what a group holds, and whether it exists or is remembered.
+// The group "" is all keys.
+func (e *Enforcer) Present(name string) (h accounting.Holding, known bool) {
+	e.with(func(j *judge.Judge) {
+		if h, known = j.Ledger().Holding(name); name == "" {
+			h, known = j.Ledger().Contents().Holding, true
+		}
+	})
+	return h, known || e.activity.Knows(name)
 }
 
 // Explain returns what the ledger knows of key, and the groups it is or would be in.

@@ -22,33 +22,15 @@ func (e *Enforcer) Apply(changes []accounting.Change) {
 			now := time.Now()
 			for i := start; i < min(start+applyAtOnce, len(changes)); i++ {
 				c := changes[i]
-				if old, groups := j.Apply(c); !c.Deleted {
-					e.activity.Put(now, c, old.Size > 0, groups, j.Health().Built)
-				}
+				old, groups := j.Apply(c)
+				e.observeChange(now, c, old, groups)
 				if i+1 == len(changes) || changes[i+1].ModRevision != c.ModRevision {
-					e.observe(j.EndRevision(c.ModRevision))
+					e.observeRevision(now, c.ModRevision, j.EndRevision(c.ModRevision))
 				}
 			}
 		})
 	}
 	e.whole.Broadcast()
-}
-
-func (e *Enforcer) observe(effects []judge.Effect) {
-	for _, effect := range effects {
-		if r := effect.Breach; r != nil {
-			e.activity.Warned(effect.Group, r.Setting, r)
-		}
-		if effect.After.Keys == 0 {
-			e.activity.Emptied(effect.Group)
-		}
-		if effect.Paced {
-			e.activity.Paced(effect.Group)
-		}
-		if stateOf(effect.Before, effect.Limits) == OK && stateOf(effect.After, effect.Limits) != OK && e.judge.Health().Built {
-			e.activity.NearLimit(effect.Group, effect.Limits, effect.After)
-		}
-	}
 }
 
 // Following reports that the watch is up and the ledger is of etcd's history.

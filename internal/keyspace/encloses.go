@@ -1,6 +1,9 @@
 package keyspace
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // Encloses reports whether the rule at index outer of List plainly selects every
 // key that the rule at inner does. When in doubt it says no.
@@ -19,6 +22,26 @@ func (r *Rules) Encloses(outer, inner int) bool {
 		}
 	}
 	return !slices.ContainsFunc(in.patterns, outside)
+}
+
+// Surrounds is Encloses for the rules that make two groups.
+func (r *Rules) Surrounds(outerGroup, innerGroup string) bool {
+	outer, _, _ := strings.Cut(outerGroup, "/")
+	inner, _, _ := strings.Cut(innerGroup, "/")
+	out, in := r.byName[outer], r.byName[inner]
+	return out != nil && in != nil && r.Encloses(out.index, in.index)
+}
+
+// Crosses reports whether the rule at index byResource of List divides by
+// resource type some keys that the rule at byNamespace divides by namespace.
+func (r *Rules) Crosses(byResource, byNamespace int) bool {
+	a, b := r.all[byResource], r.all[byNamespace]
+	if a.Kubernetes == nil || b.Kubernetes == nil || a.Kubernetes.Per != PerResource || a.Kubernetes.Scope == ScopeCluster || !b.Kubernetes.Per.byNamespace() {
+		return false
+	}
+	return slices.ContainsFunc(a.patterns, func(p pattern) bool {
+		return slices.ContainsFunc(b.patterns, func(o pattern) bool { return o.covers(&p) || p.covers(&o) })
+	})
 }
 
 func (r Range) within(o Range) bool {

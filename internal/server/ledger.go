@@ -34,6 +34,10 @@ func (s *Server) startLedger() error {
 	if err != nil {
 		return err
 	}
+	if store != nil { // which has locked the directory
+		s.enforcer.Remember(cfg.DataDir)
+		s.background(func(ctx context.Context) { s.enforcer.Activity().Keep(ctx, cfg.DataDir) })
+	}
 	storedChanged := make(chan struct{}, 1)
 	f := follower.New(follower.Options{
 		Conn: s.etcd.Own(), Sink: s.enforcer, Log: s.Log, ClusterID: clusterID, AuditInterval: cfg.AuditInterval,

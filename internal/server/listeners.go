@@ -76,7 +76,6 @@ func (s *Server) startAdmin() error {
 		return err
 	}
 	web := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, ErrorLog: errorLog}
-	s.background(handler.Run)
 	s.onStop(func() { _ = web.Close() })
 	s.serve("admin", func() error { return web.Serve(l) })
 	s.Log.Info("serving usage and metrics", zap.Stringer("address", s.adminAddr), zap.Bool("tls", tlsConfig != nil))

@@ -61,7 +61,16 @@ func NewClient(address string, tlsConfig *tls.Config) (*Client, error) {
 // Usage returns a group and those below it, or every group if group is empty.
 // If consistent, the proxy catches up with etcd first.
 func (c *Client) Usage(ctx context.Context, group string, consistent bool) (Usage, error) {
-	return get[Usage](ctx, c, "usage", url.Values{"group": {group}, "consistent": {strconv.FormatBool(consistent)}})
+	return c.UsageSince(ctx, group, 0, consistent)
+}
+
+// UsageSince is Usage with growth over the given period. 0 is the proxy's default.
+func (c *Client) UsageSince(ctx context.Context, group string, period time.Duration, consistent bool) (Usage, error) {
+	query := url.Values{"group": {group}, "consistent": {strconv.FormatBool(consistent)}}
+	if period > 0 {
+		query.Set("since", period.String())
+	}
+	return get[Usage](ctx, c, "usage", query)
 }
 
 // Top returns the largest and hottest keys of a group, or of all etcd if group is empty.

@@ -51,16 +51,22 @@ func Fraction(used int64, limit *int64) float64 {
 // History returns HistoryBytes, or 0 if that is not known.
 func (g Group) History() int64 { return *cmp.Or(g.HistoryBytes, new(int64)) }
 
-// FullestFirst orders groups by fullness, then size, then name. Heavy groups
-// lead, since they are held back however empty they are.
-func FullestFirst(a, b Group) int {
-	switch {
-	case a.Heavy && !b.Heavy:
-		return -1
-	case b.Heavy && !a.Heavy:
+func (g Group) trouble() int {
+	switch r := g.LastRefusal; {
+	case g.Heavy:
+		return 3
+	case r == nil || !r.Recent:
+		return 0
+	case r.Warned:
 		return 1
 	}
-	return cmp.Or(cmp.Compare(b.Fullness(), a.Fullness()), cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Name, b.Name))
+	return 2
+}
+
+// FullestFirst orders groups by fullness, then size, then name. Those that are
+// heavy or were lately refused lead, since they are held back however empty they are.
+func FullestFirst(a, b Group) int {
+	return cmp.Or(cmp.Compare(b.trouble(), a.trouble()), cmp.Compare(b.Fullness(), a.Fullness()), cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Name, b.Name))
 }
 
 // NewLabels returns an Explanation's NamespaceLabels.

@@ -32,7 +32,7 @@ type Usage struct {
 	GrowthSeconds int64   `json:"growth_seconds,omitempty"`
 	Groups        []Group `json:"groups"`
 	// EmptyGroups hold no key, so a scan would not find them, but they have history,
-	// or writes to them did not fit, or they have a stored override and were asked for by name.
+	// or were written to lately, or they have a stored override and were asked for by name.
 	EmptyGroups []Group `json:"empty_groups,omitempty"`
 	// PseudoGroups are how the brake weighs the keys that are in no group.
 	PseudoGroups []Group `json:"pseudo_groups,omitempty"`
@@ -48,7 +48,8 @@ type Amount struct {
 //
 // Adding every limit would count a tenant once for itself and again for the
 // rule around all tenants, so a rule that lies within another is left out.
-// Rules that overlap only in part are both counted, which errs upward.
+// So is a rule by resource type beside one by namespace over the same keys.
+// Other rules that overlap only in part are both counted, which errs upward.
 type LimitSum struct {
 	Bytes int64 `json:"bytes"`
 	// UnlimitedGroups have no byte limit of their own and none around them.
@@ -142,17 +143,21 @@ type Part struct {
 type Top struct {
 	Largest []KeySize   `json:"largest"`
 	Hottest []KeyWrites `json:"hottest"`
+	// WrittenBytes is all that was written, to the hottest keys and to the others.
+	WrittenBytes uint64 `json:"written_bytes,omitempty"`
 }
 
 // KeySize is a key and its size.
 type KeySize struct {
-	Key   string `json:"key"`
-	Bytes int64  `json:"bytes"`
+	Key      string `json:"key"`
+	ShortKey string `json:"short_key,omitempty"` // like a Group's ShortName
+	Bytes    int64  `json:"bytes"`
 }
 
 // KeyWrites is what was written to a key.
 type KeyWrites struct {
 	Key          string `json:"key"`
+	ShortKey     string `json:"short_key,omitempty"`
 	Writes       uint64 `json:"writes"`
 	WrittenBytes uint64 `json:"written_bytes"`
 	// Estimate says that earlier writes may have gone uncounted, so that both
