@@ -57,6 +57,8 @@ func TestBinaryKeys(t *testing.T) {
 	want := api.Top{
 		Largest: []api.KeySize{{Key: "/t/%FF/%00%25", Bytes: 100}},
 		Hottest: []api.KeyWrites{{Key: "/t/%FF/%00%25", Writes: 2, WrittenBytes: 200}},
+
+		WrittenBytes: 200,
 	}
 	f.put(map[string]int{"/t/\xff/\x00%": 100})
 	if diff := cmp.Diff(want, get[api.Top](f, "/api/v1/top?group=tenants/%25FF")); diff != "" {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"slices"
 	"strings"
 
@@ -17,12 +16,11 @@ import (
 
 // groupOrders put first what most needs attention.
 var groupOrders = map[string]func(a, b api.Group) int{
-	"fullness": api.FullestFirst,
+	"fullness": api.TroubledFirst,
 	"name":     func(a, b api.Group) int { return cmp.Compare(a.Name, b.Name) },
 	"bytes":    descending(func(g api.Group) int64 { return g.Bytes }),
 	"keys":     descending(func(g api.Group) int64 { return g.Keys }),
 	"growth":   descending(func(g api.Group) int64 { return g.GrowthBytes }),
-	"written":  descending(func(g api.Group) int64 { return int64(g.WrittenBytes) }),
 	"refusals": descending(func(g api.Group) int64 { return int64(g.Rejected + g.Warned) }),
 	"history":  descending(api.Group.History),
 }
@@ -35,6 +33,7 @@ func descending(figure func(api.Group) int64) func(a, b api.Group) int {
 type listFlags struct {
 	sort, state, mode, search string
 	limit                     int
+	period                    bool // the figures of a period were asked for
 }
 
 func addListFlags(cmd *cobra.Command, moreOrders ...string) *listFlags {
@@ -63,44 +62,99 @@ func (f *listFlags) apply(groups []api.Group, format *output) []api.Group {
 	if format.json() && f.limit == 0 {
 		order = "name"
 	}
-	slices.SortStableFunc(groups, groupOrders[cmp.Or(f.sort, order)])
+	compare := groupOrders[cmp.Or(f.sort, order)]
+	if f.sort == "written" {
+		compare = descending(f.written)
+	}
+	slices.SortStableFunc(groups, compare)
 	if f.limit > 0 {
 		groups = groups[:min(f.limit, len(groups))]
 	}
 	return groups
 }
 
-// writeGroups prints groups, which were chosen from a list of total.
-func writeGroups(w io.Writer, groups []api.Group, total int) {
+func (f *listFlags) written(g api.Group) int64 {
+	if f.period {
+		return int64(g.PeriodWrittenBytes)
+	}
+	return int64(g.WrittenBytes)
+}
+
+func (f *listFlags) showsGrowth() bool { return f.period || f.sort == "growth" }
+
+// write prints those of the groups that the flags choose.
+func (f *listFlags) write(w io.Writer, all []api.Group, format *output) {
+	groups := f.apply(all, format)
 	if len(groups) == 0 {
-		fmt.Fprintf(w, "No groups to show, of %d.\n", total)
+		fmt.Fprintf(w, "No groups to show, of %d.\n", len(all))
 		return
 	}
-	t := newTable("GROUP", "MODE", "STATE", ">SIZE", ">MAX BYTES", "", ">KEYS", ">MAX KEYS", "",
-		">RESERVE USED", ">HISTORY", ">WRITTEN", ">REFUSED", ">WARNED", "BY", ">PACED", ">FULL IN")
+	t := newTable("GROUP", "MODE", "STATE", ">SIZE", ">MAX BYTES", "", ">GROWTH", ">PEAK", ">KEYS", ">MAX KEYS", "",
+		">RESERVE USED", ">HISTORY", ">WRITTEN", ">REFUSED", ">WARNED", ">PACED", ">FULL IN", "LAST REFUSAL")
 	for _, g := range groups {
+		// A column of empty cells is left out, which must not befall the one that is sorted by.
+		var growth, peak string
+		if f.showsGrowth() {
+			growth, peak = signedSize(g.GrowthBytes), size(g.PeakBytes)
+		}
+		written, refused := ifAny(f.written(g), size), ifAny(g.Rejected, number)
+		if f.sort == "written" || f.period {
+			written = size(f.written(g))
+		}
+		if f.sort == "refusals" {
+			refused = number(g.Rejected)
+		}
 		t.add(g.Name, g.Mode, stateOf(g),
-			size(g.Bytes), ifSet(g.MaxBytes, size), bar(api.Fraction(g.Bytes, g.MaxBytes)),
+			size(g.Bytes), ifSet(g.MaxBytes, size), bar(api.Fraction(g.Bytes, g.MaxBytes)), growth, peak,
 			number(g.Keys), ifSet(g.MaxKeys, number), bar(api.Fraction(g.Keys, g.MaxKeys)),
-			ifAny(g.ReserveUsedBytes, size), ifSet(g.HistoryBytes, size), ifAny(g.WrittenBytes, size),
-			ifAny(g.Rejected, number), ifAny(g.Warned, number), strings.Join(slices.Sorted(maps.Keys(g.ByLimit)), ","),
-			ifAny(g.Paced, number), ifSet(g.SecondsUntilFull, roughly))
+			ifAny(g.ReserveUsedBytes, size), ifSet(g.HistoryBytes, size), written, refused, ifAny(g.Warned, number),
+			ifAny(g.Paced, number), ifSet(g.SecondsUntilFull, roughly), lastRefusal(g))
 	}
 	t.write(w)
-	if len(groups) < total {
-		fmt.Fprintf(w, "(%d of %d groups)\n", len(groups), total)
+	if len(groups) < len(all) {
+		fmt.Fprintf(w, "(%d of %d groups)\n", len(groups), len(all))
 	}
 }
 
-// stateOf does not call a group ok that the brake holds back.
+// stateOf does not call a group ok that is held back, or would be in hard mode.
 func stateOf(g api.Group) string {
+	ok, r := g.State == string(enforce.OK), g.LastRefusal
 	switch {
-	case !g.Heavy:
-		return g.State
-	case g.State == string(enforce.OK):
+	case g.Heavy && ok:
 		return "heavy"
+	case g.Heavy:
+		return g.State + ",heavy"
+	case !ok || r == nil || !r.Recent:
+		return g.State
+	case r.Warned:
+		return "warned"
 	}
-	return g.State + ",heavy"
+	return "refused"
+}
+
+func lastRefusal(g api.Group) string {
+	r := g.LastRefusal
+	if r == nil {
+		return ""
+	}
+	text := roughly(r.SecondsAgo) + " ago by " + r.Limit
+	if r.Group != g.Name {
+		text += " of " + r.Group
+	}
+	if r.Warned {
+		text += " (let through)"
+	}
+	return text
+}
+
+func signedSize(n int64) string {
+	switch {
+	case n > 0:
+		return "+" + size(n)
+	case n < 0:
+		return "-" + size(-n)
+	}
+	return size(n)
 }
 
 func roughly(seconds int64) string {

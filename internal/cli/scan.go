@@ -8,7 +8,6 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
-	"go.yaml.in/yaml/v3"
 
 	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
@@ -171,12 +170,6 @@ func readSnapshot(cmd *cobra.Command, path string) (contents, error) {
 	return read, nil
 }
 
-// suggestion is the part of a configuration file that a scan can fill in.
-type suggestion struct {
-	Database config.Database `json:"database" yaml:"database"`
-	Quotas   []config.Rule   `json:"quotas" yaml:"quotas"`
-}
-
 func showSuggestion(format *output, stderr io.Writer, read contents) error {
 	suggested, err := survey.Suggest(read.live)
 	if err != nil {
@@ -185,7 +178,7 @@ func showSuggestion(format *output, stderr io.Writer, read contents) error {
 	if len(suggested.Rules) == 0 {
 		return fmt.Errorf("nothing to suggest: found no Kubernetes cluster and no shared prefix among %s", plural(read.live.Len(), "key"))
 	}
-	file := suggestion{config.Database{Mode: keyspace.Warn.String()}, config.NewRules(suggested.Rules)}
+	file := newSuggestion(suggested.Rules)
 	coverage := "These rules leave no key outside a group."
 	if left := suggested.Ungrouped; left.Keys > 0 {
 		coverage = fmt.Sprintf("These rules leave %s in %s, %.1f%% of the live data, in no group and with no limit.",
@@ -196,13 +189,7 @@ func showSuggestion(format *output, stderr io.Writer, read contents) error {
 	return show(format, file, func(w io.Writer, file suggestion) {
 		fmt.Fprintf(w, "# Suggested by quotaproxy scan at revision %d. Every group has room to double,\n# and warn mode refuses nothing.\n", read.revision)
 		fmt.Fprintln(w, "#", coverage)
-		fmt.Fprintln(w, "# With database.mode hard, the heaviest groups are held back before etcd fills.")
-		if m, _ := read.database.Largest(); m.Quota == 0 {
-			fmt.Fprintln(w, "# Before etcd 3.6, also set database.quota to etcd's --quota-backend-bytes.")
-		}
-		encoder := yaml.NewEncoder(w)
-		encoder.SetIndent(2)
-		_ = encoder.Encode(file) // show reports a failed write
-		_ = encoder.Close()
+		m, _ := read.database.Largest()
+		file.write(w, m.Quota > 0)
 	})
 }

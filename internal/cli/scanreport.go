@@ -76,7 +76,7 @@ func (f *scanFlags) showGroups(report scanReport) error {
 	all := report.allGroups()
 	report.Groups = f.list.apply(report.Groups, f.format)
 	return show(f.format, report, func(w io.Writer, report scanReport) {
-		writeGroups(w, f.list.apply(all, f.format), len(all))
+		f.list.write(w, all, f.format)
 		fmt.Fprintln(w)
 		report.writeTotals(w)
 	})

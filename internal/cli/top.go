@@ -18,8 +18,9 @@ func newTopCommand() *cobra.Command {
 		Long: `Show the largest and the most rewritten keys of a group, of all the groups of a
 rule, or of all etcd.
 
-Writes are counted in bounded memory since the proxy started, so those figures
-are lower bounds.`,
+A key counts as rewritten once it has been overwritten or deleted. Writes are
+counted since the proxy started, in bounded memory. A figure that may have missed
+some starts with ≥.`,
 		Args: arguments(0, 1),
 	}
 	admin, consistent, format := addAdminFlags(cmd), addConsistentFlag(cmd), addOutputFlag(cmd)
@@ -50,13 +51,28 @@ func writeTop(w io.Writer, top api.Top) {
 		t.write(w)
 	}
 	fmt.Fprintln(w)
+	writeHottest(w, top)
+	if top.WrittenBytes > 0 {
+		fmt.Fprintf(w, "Written in all: %s\n", size(top.WrittenBytes))
+	}
+}
+
+func writeHottest(w io.Writer, top api.Top) {
 	if len(top.Hottest) == 0 {
 		fmt.Fprintln(w, "No key has been rewritten since the proxy started.")
 		return
 	}
+	estimates := false
 	t := newTable(">WRITTEN", ">WRITES", "MOST REWRITTEN KEYS")
 	for _, k := range top.Hottest {
-		t.add(size(k.WrittenBytes), number(k.Writes), k.Key)
+		var least string
+		if k.Estimate {
+			least, estimates = "≥", true
+		}
+		t.add(least+size(k.WrittenBytes), least+number(k.Writes), k.Key)
 	}
 	t.write(w)
+	if estimates {
+		fmt.Fprintln(w, "≥ marks an estimate: more keys were rewritten than the proxy keeps count of.")
+	}
 }

@@ -1,6 +1,7 @@
 package keyspace
 
 import (
+	"cmp"
 	"math"
 	"math/bits"
 	"path"
@@ -70,12 +71,7 @@ func (p Policy) Limits(group string) Limits {
 	s.apply(c.Settings, SourceRule)
 	s.apply(p.Stored[name], SourceRule)
 
-	// Depth, not the last segment alone, tells a namespace's events from a
-	// namespace that is called "events".
-	owner := group
-	if c.splitsEvents() && strings.Count(group, "/") == c.captures+2 {
-		owner = strings.TrimSuffix(group, "/"+events)
-	}
+	owner, _ := p.Rules.Owner(group)
 	namespace := ""
 	if s.Kubernetes && c.Kubernetes.Per.byNamespace() && owner != name {
 		namespace = path.Base(owner)
@@ -92,6 +88,18 @@ func (p Policy) Limits(group string) Limits {
 		s.Mode = Warn
 	}
 	return s.resolve()
+}
+
+// Owner returns the group from whose limits a group takes its own, and what
+// share of them. For all but a namespace's events, that is the group itself.
+func (r *Rules) Owner(group string) (owner string, share float64) {
+	name, _, _ := strings.Cut(group, "/")
+	// Depth, not the last segment alone, tells a namespace's events from a
+	// namespace that is called "events".
+	if c := r.byName[name]; c != nil && c.splitsEvents() && strings.Count(group, "/") == c.captures+2 {
+		return strings.TrimSuffix(group, "/"+events), cmp.Or(c.Kubernetes.EventsShare, defaultEventsShare)
+	}
+	return group, 1
 }
 
 // stackOverrides applies the layers above the rule that are addressed to

@@ -13,13 +13,12 @@ import (
 )
 
 const (
-	headroom       = 2
-	leastLimit     = 1 << 20
-	plainReserve   = 64 << 10
-	mostPrefixes   = 20
-	mostOverrides  = 10
-	leastTenants   = 3
-	eventsPerShare = 4 // events get a quarter of their namespace's limit
+	headroom      = 2
+	leastLimit    = 1 << 20
+	plainReserve  = 64 << 10
+	mostPrefixes  = 20
+	mostOverrides = 10
+	leastTenants  = 3
 )
 
 // Suggestion is a set of rules for a keyspace.
@@ -53,22 +52,31 @@ func Suggest(index *accounting.Index) (Suggestion, error) {
 		return Suggestion{}, err
 	}
 	ledger := accounting.NewLedger(compiled, index, 0)
-	needs := make(map[string]map[string]int64, len(suggested)) // by rule, then by the rest of the group's name
-	for _, rule := range suggested {
-		needs[rule.Name] = map[string]int64{}
-	}
+	sizes := map[string]int64{}
 	for group, usage := range ledger.Groups() {
-		rule, rest, _ := strings.Cut(group, "/")
-		if namespace, isEvents := strings.CutSuffix(rest, "/events"); isEvents {
-			rest, usage.Bytes = namespace, usage.Bytes*eventsPerShare
-		}
-		needs[rule][rest] = max(needs[rule][rest], usage.Bytes)
-	}
-	for i := range suggested {
-		setLimits(&suggested[i], needs[suggested[i].Name])
+		sizes[group] = usage.Bytes
 	}
 	total, ungrouped := ledger.Totals()
-	return Suggestion{suggested, total, ungrouped}, nil
+	return Suggestion{Fit(compiled, sizes), total, ungrouped}, nil
+}
+
+// Fit returns rules that have no limits yet in warn mode, with byte limits under
+// which groups of the given sizes are at most half full.
+func Fit(rules *keyspace.Rules, sizes map[string]int64) []keyspace.Rule {
+	needs := map[string]map[string]int64{} // by rule, then by the rest of the group's name
+	for group, bytes := range sizes {
+		owner, share := rules.Owner(group)
+		rule, rest, _ := strings.Cut(owner, "/")
+		if needs[rule] == nil {
+			needs[rule] = map[string]int64{}
+		}
+		needs[rule][rest] = max(needs[rule][rest], int64(float64(bytes)/share))
+	}
+	fitted := rules.List()
+	for i := range fitted {
+		setLimits(&fitted[i], needs[fitted[i].Name])
+	}
+	return fitted
 }
 
 // topPrefixes returns the largest entries at the top of the tree. A family that

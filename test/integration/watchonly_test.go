@@ -90,7 +90,8 @@ quotas:
 }
 
 func TestWatchingCountsWhatTheBrakeWouldHaveHeldBack(t *testing.T) {
-	f := startEtcd(t, func(c *embed.Config) { c.QuotaBackendBytes = 16 << 20 })
+	// etcd commits every write at once, so that its size does not trail this loop.
+	f := startEtcd(t, func(c *embed.Config) { c.QuotaBackendBytes, c.BackendBatchLimit = 16<<20, 1 })
 	client := f.startWatching(`quotas: [{name: t, prefixes: ["/t/{x}/"]}]`)
 	f.do(f.direct, putSized("/t/quiet/a", 100))
 	for i := 0; f.reported(client, "t").Warned == 0; i++ { // etcd's own alarm would fail the test

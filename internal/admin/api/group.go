@@ -63,10 +63,21 @@ func (g Group) trouble() int {
 	return 2
 }
 
-// FullestFirst orders groups by fullness, then size, then name. Those that are
-// heavy or were lately refused lead, since they are held back however empty they are.
+// TroubledFirst is FullestFirst, with the groups in front that were lately refused.
+func TroubledFirst(a, b Group) int {
+	return cmp.Or(cmp.Compare(b.trouble(), a.trouble()), FullestFirst(a, b))
+}
+
+// FullestFirst orders groups by fullness, then size, then name. Heavy groups
+// lead, since they are held back however empty they are.
 func FullestFirst(a, b Group) int {
-	return cmp.Or(cmp.Compare(b.trouble(), a.trouble()), cmp.Compare(b.Fullness(), a.Fullness()), cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Name, b.Name))
+	switch {
+	case a.Heavy && !b.Heavy:
+		return -1
+	case b.Heavy && !a.Heavy:
+		return 1
+	}
+	return cmp.Or(cmp.Compare(b.Fullness(), a.Fullness()), cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Name, b.Name))
 }
 
 // NewLabels returns an Explanation's NamespaceLabels.

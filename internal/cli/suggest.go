@@ -1,0 +1,85 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/quotaproxy/quotaproxy/config"
+	"github.com/quotaproxy/quotaproxy/internal/admin/api"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+	"github.com/quotaproxy/quotaproxy/internal/survey"
+)
+
+// suggestion is the part of a configuration file that can be told from usage.
+type suggestion struct {
+	Database  config.Database `json:"database" yaml:"database"`
+	Quotas    []config.Rule   `json:"quotas" yaml:"quotas"`
+	APIServer *struct{}       `json:"apiserver,omitempty" yaml:"apiserver,omitempty"`
+}
+
+func newSuggestion(rules []keyspace.Rule) suggestion {
+	return suggestion{Database: config.Database{Mode: keyspace.Warn.String()}, Quotas: config.NewRules(rules)}
+}
+
+func (s suggestion) write(w io.Writer, quotaKnown bool) {
+	fmt.Fprintln(w, "# With database.mode hard, the heaviest groups are held back before etcd fills.")
+	if !quotaKnown {
+		fmt.Fprintln(w, "# Before etcd 3.6, also set database.quota to etcd's --quota-backend-bytes.")
+	}
+	encoder := yaml.NewEncoder(w)
+	encoder.SetIndent(2)
+	_ = encoder.Encode(s) // show reports a failed write
+	_ = encoder.Close()
+}
+
+// suggestFromPeaks prints the proxy's rules with limits that fit the week's peaks.
+func suggestFromPeaks(cmd *cobra.Command, client *api.Client, format *output, consistent bool) error {
+	running, err := client.Rules(cmd.Context())
+	if err != nil {
+		return err
+	}
+	if len(running.Rules) == 0 {
+		return errors.New("nothing to suggest: the proxy has no rules, and so no groups with peaks; `quotaproxy scan --suggest` finds rules to start from")
+	}
+	grouping, err := running.Grouping()
+	if err != nil {
+		return err
+	}
+	usage, err := client.UsageSince(cmd.Context(), "", api.MaxPeriod, consistent)
+	if err != nil {
+		return err
+	}
+	peaks := map[string]int64{}
+	for _, g := range slices.Concat(usage.Groups, usage.EmptyGroups) {
+		peaks[g.Name] = g.PeakBytes
+	}
+	rules := survey.Fit(grouping, peaks)
+	for i := range rules {
+		rules[i].Reserve = running.Rules[i].Reserve // leases may depend on it
+	}
+	file := newSuggestion(rules)
+	if slices.ContainsFunc(rules, func(r keyspace.Rule) bool { return r.ReadsLabels() }) {
+		file.APIServer = &struct{}{}
+	}
+
+	watched := "The proxy has watched for " + roughly(usage.WatchedSeconds-usage.UnwatchedSeconds)
+	if usage.UnwatchedSeconds > 0 {
+		watched += " of the last " + roughly(usage.WatchedSeconds)
+	}
+	if watched += "."; usage.WatchedSeconds < int64(api.MaxPeriod.Seconds()) {
+		watched += " That is less than a week, so it may have missed a peak."
+	}
+	// The file usually goes unseen into a redirect, and JSON has no comments.
+	fmt.Fprintln(cmd.ErrOrStderr(), watched)
+	return show(format, file, func(w io.Writer, file suggestion) {
+		fmt.Fprintln(w, "# Suggested by quotaproxy usage. Every group has room for twice its peak, and warn mode\n# refuses nothing.")
+		fmt.Fprintln(w, "#", watched)
+		fmt.Fprintln(w, "# The rules select the same keys as the proxy's. Their other limits and overrides, and the\n# proxy's other settings, are not repeated here.")
+		file.write(w, usage.Database != nil && usage.Database.QuotaBytes != nil)
+	})
+}
