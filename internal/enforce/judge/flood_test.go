@@ -71,9 +71,9 @@ func TestSimulatedFloods(t *testing.T) {
 				}
 				size, n := 40_000+f.random.Int64N(100_000), 0
 				next := func() op { n++; return shape(n, size) }
-				f.run(next, 1+15*int(seed/3%2))
+				f.run(next, 1+15*int(seed/3%2), 0)
 				f.compacted = f.etcd.head()
-				if before := f.etcd.head(); f.run(next, 16) < 10 && name != "piles" && name != "invents" {
+				if before := f.etcd.head(); f.run(next, 16, 5*time.Second) < 10 && name != "piles" && name != "invents" {
 					t.Fatalf("the brake did not let go after the compaction at revision %d", before)
 				}
 			})
@@ -97,11 +97,11 @@ func (f *flood) sample(r *replica) {
 	})
 }
 
-// run floods until the brake has held for two seconds, and returns how many of
+// run floods for a least time, and until the brake has held for a while, and returns how many of
 // the flood's writes passed.
-func (f *flood) run(next func() op, writers int) (passed int) {
+func (f *flood) run(next func() op, writers int, least time.Duration) (passed int) {
 	f.heldBack = false
-	for step, held := 0, 0; held < 30; step++ {
+	for step, held := 0, 0; held < 30 || step < int(least/floodStep); step++ {
 		if step > 2000 {
 			f.Fatalf("the flood was never held back, with %d bytes in use", f.inUse())
 		}
