@@ -1,5 +1,6 @@
 # Many control planes in one etcd. Each kube-apiserver has its own
-# --etcd-prefix, such as /c1, and its own client certificate.
+# --etcd-prefix, such as /c1, and its own client certificate. They share
+# etcd's compaction, so give all the same --etcd-compaction-interval.
 version: 1
 
 listen: 0.0.0.0:23790

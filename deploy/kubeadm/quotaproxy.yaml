@@ -39,8 +39,8 @@ quotas:
     kubernetes: {prefix: /registry, per: resource}
     max_bytes: 500MiB
 
-# Uncomment for limits from ResourceQuotas (rbac.yaml) and for warnings in
-# kubectl (webhook.yaml).
+# Uncomment for labels, Events and limits from ResourceQuotas (rbac.yaml), and
+# for warnings in kubectl (webhook.yaml).
 #apiserver:
 #  rule: namespaces
 #  kubeconfig: /etc/quotaproxy/kubeconfig

@@ -208,5 +208,5 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} cannot watch ResourceQuotas."
+          summary: "{{ $labels.instance }} cannot watch ResourceQuotas or Namespaces."
           runbook: docs/runbook.md#quotaproxyapiserverdisconnected

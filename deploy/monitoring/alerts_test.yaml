@@ -414,5 +414,5 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations:
-              summary: "a cannot watch ResourceQuotas."
+              summary: "a cannot watch ResourceQuotas or Namespaces."
               runbook: docs/runbook.md#quotaproxyapiserverdisconnected

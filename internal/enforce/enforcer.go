@@ -3,6 +3,7 @@ package enforce
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -42,6 +43,7 @@ type Enforcer struct {
 	sample     func(context.Context) accounting.Database
 	sampling   chan struct{} // full while a sample is under way
 	moving     func() bool
+	onRefusal  atomic.Pointer[func(*Refusal)]
 	// regrouping is held while keys are counted apart from the judge, so that the
 	// rules and labels that they are counted under stay in force. It goes before mu.
 	regrouping sync.Mutex

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"iter"
 	"slices"
+	"sort"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
 	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
@@ -53,6 +54,20 @@ func (e *Enforcer) Namespaces(group string) (parts []NamespaceUsage) {
 	slices.SortStableFunc(parts, func(a, b NamespaceUsage) int { return cmp.Compare(b.Bytes, a.Bytes) })
 	return parts
 }
+
+// LargestIn returns up to n of the largest keys that one namespace, under these
+// Kubernetes roots, has in a group or pseudo-group. It walks only that namespace.
+func (e *Enforcer) LargestIn(group string, roots []string, namespace string, n int) (largest []KeySize) {
+	for _, key := range e.objectsIn(group, roots, []string{namespace}) {
+		if at := sort.Search(len(largest), func(i int) bool { return largest[i].Size < key.Size }); at < n {
+			largest = slices.Insert(largest[:min(len(largest), n-1)], at, key)
+		}
+	}
+	return largest
+}
+
+// OnRefusal has f called with each refusal that a client gets. f must be quick.
+func (e *Enforcer) OnRefusal(f func(*Refusal)) { e.onRefusal.Store(&f) }
 
 // objectsIn yields the keys that some namespaces have in a group or pseudo-group.
 func (e *Enforcer) objectsIn(group string, roots, namespaces []string) iter.Seq2[keyspace.Object, KeySize] {

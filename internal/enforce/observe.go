@@ -78,6 +78,9 @@ func (e *Enforcer) observeRevision(now time.Time, revision int64, effects []judg
 // client gets it: a refused branch that etcd does not pick refuses nothing.
 func (e *Enforcer) Delivered(verdict error) {
 	if r, ok := errors.AsType[*Refusal](verdict); ok {
+		if tell := e.onRefusal.Load(); tell != nil {
+			(*tell)(r)
+		}
 		var others []string
 		e.with(func(*judge.Judge) { others = e.othersRefused(r) })
 		e.activity.Refused(activity.Refusal{At: time.Now(), Group: r.Group, Limit: r.Setting}, r, others)

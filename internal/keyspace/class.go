@@ -63,6 +63,10 @@ func (o Object) Kind() Kind {
 	if string(o.Resource) == "leases" && SystemNamespace(o.Namespace) {
 		return Kind{Vital, Vital}
 	}
+	if o.OwnEvent {
+		// It must reach a group that is full or heavy. A tenant can copy the name, so it is no system lease.
+		return Kind{Vital, Update}
+	}
 	if k, listed := kinds[string(o.Resource)]; listed {
 		return k
 	}
@@ -75,7 +79,7 @@ func (r *Rules) KindOf(key []byte, buf *Matches) Kind { return r.PseudoGroup(key
 
 // SystemLease reports whether a put of size bytes is one by which the control
 // plane keeps itself alive.
-func (k Kind) SystemLease(size int64) bool { return k.create == Vital && size <= MaxLeasedSize }
+func (k Kind) SystemLease(size int64) bool { return k == Kind{Vital, Vital} && size <= MaxLeasedSize }
 
 // Class classifies a put that takes a key from one size to another, where 0 is
 // absent. terminating describes the version before, and value the one after.

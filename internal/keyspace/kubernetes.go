@@ -12,12 +12,16 @@ import (
 // events is both the resource and the last segment of its groups' names.
 const events = "events"
 
-// Object is what a key says about the Kubernetes object it holds. Both fields
+// Object is what a key says about the Kubernetes object it holds. Both names
 // are spelled as in the key, and alias it.
 type Object struct {
 	Resource  []byte // nil unless a Kubernetes rule matched
 	Namespace []byte // nil if the object is cluster-scoped
+	OwnEvent  bool   // it is named like an Event of the proxy's
 }
+
+// OwnEventPrefix begins the name of each Event that the proxy creates.
+const OwnEventPrefix = "quotaproxy."
 
 // SystemNamespace reports whether the control plane itself needs this namespace.
 func SystemNamespace(name []byte) bool {
@@ -61,6 +65,7 @@ func ParseObject(rest []byte) (object Object, named bool) {
 	}
 	if next := segmentEnd(rest, end+1); next > end+1 && next < len(rest) && segmentEnd(rest, next+1) == len(rest) {
 		object.Namespace = rest[end+1 : next]
+		object.OwnEvent = string(object.Resource) == events && bytes.HasPrefix(rest[next+1:], []byte(OwnEventPrefix))
 	}
 	return object, true
 }

@@ -73,23 +73,26 @@ func (c *compiled) appendUnit(dst, namespace []byte, l Labels) []byte {
 	return append(dst, value...)
 }
 
-// NamespacesOf returns, in order, the namespaces that share a group of a rule
-// with per: label. For any other group it returns none.
-func (r *Rules) NamespacesOf(group string) (namespaces []string) {
-	name, rest, _ := strings.Cut(group, "/")
-	c := r.byName[name]
-	if c == nil || c.Kubernetes == nil || c.Kubernetes.Per != PerLabel {
-		return nil
-	}
-	unit := strings.TrimSuffix(rest, "/"+events)
-	var buf []byte
-	for namespace := range r.labels {
-		if buf = c.appendUnit(buf[:0], []byte(namespace), r.labels); unit != "" && string(buf) == unit && c.inScope([]byte(namespace)) {
-			namespaces = append(namespaces, namespace)
+// teams returns the namespaces of a rule with per: label, in order, by what
+// follows the rule's name in their group's.
+func (r *Rules) teams(c *compiled) map[string][]string {
+	teams := map[string][]string{}
+	for _, namespace := range slices.Sorted(maps.Keys(r.labels)) {
+		if unit := c.appendUnit(nil, []byte(namespace), r.labels); len(unit) > 0 && c.inScope([]byte(namespace)) {
+			teams[string(unit)] = append(teams[string(unit)], namespace)
 		}
 	}
-	slices.Sort(namespaces)
-	return namespaces
+	return teams
+}
+
+// NamespacesOf returns, in order, the namespaces that share a group of a rule
+// with per: label. For any other group it returns none.
+func (r *Rules) NamespacesOf(group string) []string {
+	name, rest, _ := strings.Cut(group, "/")
+	if c := r.byName[name]; c != nil && c.Kubernetes != nil && c.Kubernetes.Per == PerLabel {
+		return r.teams(c)[strings.TrimSuffix(rest, "/"+events)]
+	}
+	return nil
 }
 
 // Shift is what a change of labels does to a namespace's objects, or to its
@@ -183,48 +186,8 @@ func (c *compiled) compileSelector(i int) error {
 
 // checkOneCluster refuses labels in a rule that spans several clusters.
 func (c *compiled) checkOneCluster() error {
-	if len(c.labelKeys) > 0 && !c.Kubernetes.OneCluster() {
+	if len(c.labelKeys) > 0 && !c.Kubernetes.oneCluster() {
 		return c.fail("kubernetes.prefix", errors.New("* and {name} cannot be combined with labels, which come from one cluster: give that cluster a rule of its own"))
 	}
 	return nil
-}
-
-// OneCluster reports whether the prefixes are all spelled out.
-func (k *Kubernetes) OneCluster() bool {
-	return !strings.ContainsAny(strings.Join(k.Prefixes, ""), "{*")
-}
-
-// Cluster returns the roots of the cluster that labels come from: those of the
-// named rule. With no name, they are those of the first rule that reads labels,
-// or else those that all Kubernetes rules share. It returns none if that leaves
-// the cluster in doubt.
-func (r *Rules) Cluster(rule string) (roots []string) {
-	for _, c := range r.all {
-		if k := c.Kubernetes; k != nil && (c.Name == rule || rule == "" && len(c.labelKeys) > 0) {
-			if root := k.Roots(); !strings.ContainsAny(root[0], "{*") {
-				return root
-			}
-			return nil
-		}
-	}
-	for _, c := range r.all {
-		switch k := c.Kubernetes; {
-		case k == nil || rule != "":
-		case !k.OneCluster() || roots != nil && k.Roots()[0] != roots[0]:
-			return nil
-		case roots == nil:
-			roots = k.Roots()
-		}
-	}
-	return roots
-}
-
-// LabelledRoots returns the roots of the rules that group by a label.
-func (r *Rules) LabelledRoots() (roots []string) {
-	for _, c := range r.all {
-		if k := c.Kubernetes; k != nil && k.Per == PerLabel {
-			roots = append(roots, k.Roots()...)
-		}
-	}
-	return roots
 }

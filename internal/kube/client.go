@@ -25,6 +25,7 @@ import (
 const (
 	dialTimeout    = 3 * time.Second
 	requestTimeout = 30 * time.Second
+	eventTimeout   = 5 * time.Second // others wait behind it
 	fieldManager   = "quotaproxy"
 )
 
@@ -44,12 +45,12 @@ func newClient(path string) (*client, error) {
 	}
 	scheme := runtime.NewScheme()
 	scheme.AddKnownTypes(corev1.SchemeGroupVersion, &corev1.ResourceQuota{}, &corev1.ResourceQuotaList{},
-		&corev1.Namespace{}, &corev1.NamespaceList{})
+		&corev1.Namespace{}, &corev1.NamespaceList{}, &corev1.Event{})
 	metav1.AddToGroupVersion(scheme, corev1.SchemeGroupVersion)
 	cfg.APIPath, cfg.GroupVersion = "/api", &corev1.SchemeGroupVersion
 	cfg.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
 	cfg.UserAgent = fieldManager
-	cfg.QPS = -1                           // the status writer paces itself
+	cfg.QPS = -1                           // the writers pace themselves
 	cfg.WarningHandler = rest.NoWarnings{} // they would be our own webhook's
 	cfg.Dial = (&net.Dialer{Timeout: dialTimeout}).DialContext
 
@@ -103,6 +104,10 @@ func (c *client) patchStatus(ctx context.Context, name types.NamespacedName, pat
 	return c.rest.Patch(types.MergePatchType).
 		Namespace(name.Namespace).Resource("resourcequotas").Name(name.Name).SubResource("status").
 		Param("fieldManager", fieldManager).Body(patch).MaxRetries(0).Timeout(requestTimeout).Do(ctx).Error()
+}
+
+func (c *client) createEvent(ctx context.Context, event *corev1.Event) error {
+	return c.rest.Post().Namespace(event.Namespace).Resource("events").Body(event).MaxRetries(0).Timeout(eventTimeout).Do(ctx).Error()
 }
 
 var klogRouted sync.Once

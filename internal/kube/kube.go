@@ -5,6 +5,8 @@
 // and writes usage back to the status of those. A figure is a value under one of our two resource names in a
 // ResourceQuota. The cap is the most that a figure may grant.
 //
+// It also tells a namespace, in an Event, when it is near a limit or hindered.
+//
 // The webhook answers admission reviews, the only way to give kubectl a warning
 // or a 403. It reserves nothing and errs toward admitting.
 package kube
@@ -63,6 +65,9 @@ func Start(o Options) (stop func(), err error) {
 		running.Go(func() { quotaWatcher.run(ctx) })
 		running.Go(func() { status.run(ctx) })
 	}
+	events := newEventWriter(o, m.eventWrites)
+	o.Enforcer.OnRefusal(events.refused)
+	running.Go(func() { events.run(ctx) })
 	running.Go(func() { namespaceWatcher.run(ctx) })
 	running.Go(func() { applyCluster(ctx, o, quotas, namespaces) })
 	return func() {

@@ -7,6 +7,7 @@ import (
 
 type metrics struct {
 	statusWrites *prometheus.CounterVec
+	eventWrites  *prometheus.CounterVec
 	reviews      *prometheus.CounterVec
 }
 
@@ -25,6 +26,10 @@ func newMetrics(registerer prometheus.Registerer, connected func() bool) metrics
 		statusWrites: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "quotaproxy_apiserver_status_writes_total",
 			Help: "Writes of usage to a ResourceQuota's status, by result: written, conflict or failed.",
+		}, []string{"result"}),
+		eventWrites: factory.NewCounterVec(prometheus.CounterOpts{
+			Name: "quotaproxy_apiserver_event_writes_total",
+			Help: "Attempts to create a Warning Event, by result: written, needless (another replica was first, or the namespace is going) or failed.",
 		}, []string{"result"}),
 		reviews: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "quotaproxy_webhook_reviews_total",

@@ -3,6 +3,7 @@
 package deploy
 
 import (
+	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/yaml"
@@ -104,6 +106,24 @@ func TestChartConfigurations(t *testing.T) {
 	}
 }
 
+func TestChartGrantsOnlyTheRightsInUse(t *testing.T) {
+	t.Parallel()
+	const common = "[namespaces][list watch] [events][create]"
+	for values, want := range map[string]string{
+		namespacesValues: "[resourcequotas][list watch] [resourcequotas/status][patch] " + common,
+		`config: {quotas: [{name: teams, kubernetes: {per: label, label: team}}], apiserver: {}}`: common,
+	} {
+		objects := render(t, leastValues, values)
+		var got []string
+		for _, rule := range decode[rbacv1.ClusterRole](t, objects, "ClusterRole/quotaproxy.quotas").Rules {
+			got = append(got, fmt.Sprintf("%s%s", rule.Resources, rule.Verbs))
+		}
+		if strings.Join(got, " ") != want || objects.config(t).APIServer == nil {
+			t.Errorf("%s: the rights are %s", values, got)
+		}
+	}
+}
+
 func TestChartRefusesBadValues(t *testing.T) {
 	t.Parallel()
 	for values, want := range map[string]string{
@@ -114,7 +134,7 @@ func TestChartRefusesBadValues(t *testing.T) {
 		`config: {replicas: 3}`:           "config.replicas belongs to the chart: set replicas",
 		`config: {tls: {cert_file: /a}}`:  "config.tls.cert_file belongs to the chart: set secrets.server",
 		`secrets: {etcdClient: a}`:        "needs config.etcd.forward.identity",
-		`webhook: {enabled: true}`:        "need config.apiserver.rule",
+		`webhook: {enabled: true}`:        "need config.apiserver",
 		`serviceMonitor: {enabled: true}`: "name Prometheus in networkPolicy.adminFrom",
 		`secrets: {webhook: a}`:           "go together",
 		`{webhook: {enabled: true}, secrets: {webhook: a}, ` + namespacesValues + `}`: "needs webhook.caBundle",

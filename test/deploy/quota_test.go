@@ -50,7 +50,7 @@ func checkResourceQuota(t *testing.T, plane *kube.ControlPlane, p *pod, user str
 		}
 		return err
 	})
-	for _, action := range []string{"list secrets", "patch resourcequotas", "delete resourcequotas"} {
+	for _, action := range []string{"list secrets", "patch resourcequotas", "delete resourcequotas", "patch namespaces", "list events"} {
 		if out, _ := plane.Kubectl("", strings.Fields("auth can-i -A --as "+user+" "+action)...); strings.TrimSpace(out) != "no" {
 			t.Errorf("may %s %s? %s", user, action, out)
 		}

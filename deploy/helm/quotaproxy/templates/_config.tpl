@@ -63,8 +63,8 @@ unless VALUE is empty. It fails with ADVICE if the user has set it.
   {{- fail "config.etcd.endpoints is required" }}
 {{- else if and $v.secrets.etcdClient (not (dig "etcd" "forward" "identity" "" $v.config)) }}
   {{- fail "secrets.etcdClient needs config.etcd.forward.identity: none, shared or client" }}
-{{- else if and (or $v.webhook.enabled $v.secrets.kubeconfig) (not $v.config.apiserver) }}
-  {{- fail "webhook.enabled and secrets.kubeconfig need config.apiserver.rule" }}
+{{- else if and (or $v.webhook.enabled $v.secrets.kubeconfig) (not (kindIs "map" $v.config.apiserver)) }}
+  {{- fail "webhook.enabled and secrets.kubeconfig need config.apiserver" }}
 {{- else if ne $v.webhook.enabled (not (empty $v.secrets.webhook)) }}
   {{- fail "webhook.enabled and secrets.webhook go together" }}
 {{- else if and $v.webhook.enabled (include "quotaproxy.inCluster" .) (not (or $v.webhook.caBundle $v.webhook.annotations)) }}

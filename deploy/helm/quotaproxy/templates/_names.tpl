@@ -25,5 +25,5 @@ helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
 
 {{/* Not empty if the proxy talks to the API server of the cluster it runs in. */}}
 {{- define "quotaproxy.inCluster" -}}
-{{- if and .Values.config.apiserver (not .Values.secrets.kubeconfig) }}true{{ end -}}
+{{- if and (kindIs "map" .Values.config.apiserver) (not .Values.secrets.kubeconfig) }}true{{ end -}}
 {{- end -}}

@@ -14,8 +14,13 @@ metadata:
   labels:
     {{- include "quotaproxy.labels" . | nindent 4 }}
 rules:
+  {{- if dig "rule" "" (.Values.config.apiserver | default dict) }}
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
   - {apiGroups: [""], resources: [resourcequotas/status], verbs: [patch]}
+  {{- end }}
+  {{- /* A rule that reads labels can be stored in etcd, where the chart does not see it. */}}
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
