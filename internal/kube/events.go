@@ -38,7 +38,7 @@ type eventWriter struct {
 	writes   *prometheus.CounterVec
 	complain rate.Sometimes
 
-	paced map[string]uint64 // each group's count in the last round
+	paced map[string]uint64 // each group's count in the last round; nil before the first
 
 	mu     sync.Mutex
 	roots  []string // of the API server's keys
@@ -112,7 +112,7 @@ func (w *eventWriter) survey() {
 		if g.Paced > 0 {
 			paced[g.Name] = g.Paced
 		}
-		slowed := g.Paced > w.paced[g.Name] && policy.Brake().Mode == keyspace.Hard
+		slowed := w.paced != nil && g.Paced > w.paced[g.Name] && policy.Brake().Mode == keyspace.Hard
 		near := g.State != enforce.OK && g.Keys > 0
 		if !near && !slowed {
 			continue

@@ -90,7 +90,7 @@ func TestTenants(t *testing.T) {
 	kept := c.namespace(t, "kept")
 	kept.label("plan=large", teamLabel+"=keepers")
 	kept.awaitLimits(largePlan, 0)
-	t.Run("brake", func(t *testing.T) { testBrakeEvent(c.namespace(t, "runaway")) })
+	t.Run("brake", func(t *testing.T) { testBrakeEvents(c.namespace(t, "runaway"), c.namespace(t, "slowed")) })
 
 	c.StopAPIServer()
 	c.proxy.Stop()
@@ -280,9 +280,17 @@ func testCap(n *namespace) {
 	n.cleanUp()
 }
 
-func testBrakeEvent(n *namespace) {
-	n.label("plan=large")
-	n.awaitLimits(largePlan, 0)
+// testBrakeEvents makes two namespaces heavy. The second writes only Leases, which are never refused.
+func testBrakeEvents(n, slowed *namespace) {
+	for _, n := range []*namespace{n, slowed} {
+		n.label("plan=large")
+		n.awaitLimits(largePlan, 0)
+	}
+	slowed.create("leases", "metadata: {name: small}")
+	slowed.create("leases", "metadata: {name: large, annotations: {a: "+strings.Repeat("x", 250*kib)+"}}")
+	for i := range 60 {
+		slowed.patch("leases/large", fmt.Sprintf(`spec: {holderIdentity: "%03d"}`, i))
+	}
 	n.create("configmaps", bulky("configmaps", "still", 400*kib))
 	n.create("configmaps", bulky("configmaps", "state", 350*kib))
 	var err error
@@ -291,4 +299,8 @@ func testBrakeEvent(n *namespace) {
 	}
 	n.wantRefusal("rewriting without end", err)
 	n.wantMatch(n.warnings("EtcdNearlyFull", "namespaces/runaway"), `etcd is nearly full.*Most rewritten in this namespace: configmaps/state \(\d.*MiB in \d+ writes\)`)
+	for i := range 3 {
+		slowed.patch("leases/small", fmt.Sprintf(`spec: {holderIdentity: "%03d"}`, i))
+	}
+	slowed.wantMatch(slowed.warnings("EtcdNearlyFull", "namespaces/slowed"), `are slowed down: .*Most rewritten in this namespace: leases/large .*, leases/small`)
 }
