@@ -26,7 +26,7 @@ func validateRules(rules []Rule, place func(i int) string) error {
 func (r *Rule) validate(path string) error {
 	err := cmp.Or(r.Kubernetes.validate(join(path, "kubernetes")), r.Settings.validate(path))
 	for i := range r.Overrides {
-		err = cmp.Or(err, r.Overrides[i].Settings.validate(join(path, item("overrides", i))))
+		err = cmp.Or(err, r.Overrides[i].validate(join(path, item("overrides", i))))
 	}
 	return err
 }

@@ -136,7 +136,7 @@ func TestObject(t *testing.T) {
 	got := rules.Match([]byte("/registry/example.com/widgets/a/w"), new(keyspace.Matches))
 	if len(got) != 2 || got[0].Object.Resource != nil ||
 		string(got[1].Object.Resource) != "example.com/widgets" || string(got[1].Object.Namespace) != "a" {
-		t.Errorf("got %q", got)
+		t.Errorf("got %+v", got)
 	}
 }
 

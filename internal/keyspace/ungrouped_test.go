@@ -27,7 +27,7 @@ func TestPseudoGroups(t *testing.T) {
 		}
 		m := rules.PseudoGroup(key, &buf)
 		if string(m.Group) != want.group || string(m.Object.Resource) != want.resource || string(m.Object.Namespace) != want.namespace {
-			t.Errorf("%q: %q, want %q", key, m, want)
+			t.Errorf("%q: %s (%s), want %q", key, m.Group, m.Object.Resource, want)
 		}
 		if !IsPseudoGroup(want.group) || rules.Makes(want.group) {
 			t.Errorf("%s passes for a group", want.group)
