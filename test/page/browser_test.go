@@ -5,11 +5,10 @@ package page
 import (
 	"bufio"
 	"encoding/json"
-	"fmt"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -26,6 +25,7 @@ type browser struct {
 	reader   *bufio.Reader
 	lastID   int
 	session  string
+	loads    int // of documents
 
 	problems []string // exceptions and console errors, CSP violations among them
 	requests []string // every URL that the page asked for
@@ -94,7 +94,7 @@ func startBrowser(t *testing.T) *browser {
 	b := &browser{t: t, commands: commands, answers: answers, reader: bufio.NewReader(answers)}
 	target := call[struct{ TargetID string }](b, "Target.createTarget", object{"url": "about:blank"})
 	b.session = call[struct{ SessionID string }](b, "Target.attachToTarget", object{"targetId": target.TargetID, "flatten": true}).SessionID
-	for _, domain := range []string{"Runtime", "Log", "Network"} {
+	for _, domain := range []string{"Runtime", "Log", "Network", "Page"} {
 		b.do(domain+".enable", nil)
 	}
 	b.resize(1280, 800)
@@ -137,6 +137,8 @@ func call[Result any](b *browser, method string, params object) Result {
 			return message.Result
 		case message.Method == "Runtime.exceptionThrown", message.Params.Entry.Level == "error":
 			b.problems = append(b.problems, string(data))
+		case message.Method == "Page.loadEventFired":
+			b.loads++
 		case message.Method == "Network.requestWillBeSent":
 			b.requests = append(b.requests, message.Params.Request.URL)
 		}
@@ -163,50 +165,30 @@ func eval[T any](b *browser, expression string) T {
 
 func (b *browser) open(url string) { b.t.Helper(); b.do("Page.navigate", object{"url": url}) }
 
+// reload waits for the new document, since a script that is sent sooner can fail.
+func (b *browser) reload() {
+	b.t.Helper()
+	before := b.loads
+	b.do("Page.reload", nil)
+	etcdtest.Eventually(b.t, "the page to load", func() error {
+		if b.do("Browser.getVersion", nil); b.loads == before { // events are read only during a call
+			return errors.New("it has not")
+		}
+		return nil
+	})
+}
+
+// step is the tab's place in its history.
+func (b *browser) step() int {
+	return call[struct{ CurrentIndex int }](b, "Page.getNavigationHistory", nil).CurrentIndex
+}
+
 func (b *browser) resize(width, height int) {
 	b.do("Emulation.setDeviceMetricsOverride", object{"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false})
 }
 
 func (b *browser) prefer(scheme string) {
 	b.do("Emulation.setEmulatedMedia", object{"features": []object{{"name": "prefers-color-scheme", "value": scheme}}})
-}
-
-// texts returns the text of every visible element that matches selector.
-func (b *browser) texts(selector string) []string {
-	b.t.Helper()
-	return eval[[]string](b, fmt.Sprintf(`[...document.querySelectorAll(%q)].filter(e => e.checkVisibility()).map(e => e.textContent)`, selector))
-}
-
-// expect waits until the elements that match selector read want.
-func (b *browser) expect(selector string, want ...string) {
-	b.t.Helper()
-	etcdtest.Eventually(b.t, selector, func() error {
-		if got := b.texts(selector); !slices.Equal(got, want) {
-			return fmt.Errorf("got %q, want %q; problems: %v", got, want, b.problems)
-		}
-		return nil
-	})
-}
-
-// click presses the mouse in the middle of an element.
-func (b *browser) click(selector string) {
-	b.t.Helper()
-	at := eval[struct{ X, Y float64 }](b, fmt.Sprintf(`{
-		const element = document.querySelector(%q);
-		element.scrollIntoView({block: "center"});
-		const box = element.getClientRects()[0];
-		({x: box.x + box.width / 2, y: box.y + box.height / 2});
-	}`, selector))
-	for _, kind := range []string{"mousePressed", "mouseReleased"} {
-		b.do("Input.dispatchMouseEvent", object{"type": kind, "x": at.X, "y": at.Y, "button": "left", "clickCount": 1})
-	}
-}
-
-// search types over what the search box holds.
-func (b *browser) search(text string) {
-	b.t.Helper()
-	eval[bool](b, `{ const box = document.getElementById("search"); box.focus(); box.select(); true }`)
-	b.do("Input.insertText", object{"text": text})
 }
 
 func (b *browser) screenshot() []byte {

@@ -8,6 +8,10 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/server/v3/embed"
 
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
 	"github.com/quotaproxy/quotaproxy/test/harness"
@@ -18,8 +22,8 @@ var screenshots = flag.String("screenshots", "", "save pictures of the page in t
 // TestSampleCluster shows the page a small Kubernetes cluster.
 func TestSampleCluster(t *testing.T) {
 	const kib = 1 << 10
-	etcd := etcdtest.Start(t)
-	for namespace, objects := range map[string]int{"ci-runners": 124, "monitoring": 108, "payments": 108, "search": 47, "storefront": 30, "kube-system": 17} {
+	etcd := etcdtest.Start(t, func(cfg *embed.Config) { cfg.QuotaBackendBytes = 64 << 20 })
+	for namespace, objects := range map[string]int{"ci-runners": 88, "monitoring": 92, "payments": 96, "search": 47, "storefront": 45, "kube-system": 17} {
 		for i := range objects {
 			resource := []string{"configmaps", "secrets", "configmaps", "pods", "example.com/widgets"}[i%5]
 			write(t, etcd.Client, sized(fmt.Sprintf("/registry/%s/%s/object-%d", resource, namespace, i), (16+i*37%33)*kib))
@@ -36,38 +40,58 @@ quotas:
 `, etcd.URL)
 	proxy.WaitReady()
 	b := startBrowser(t)
-	b.resize(1280, 680)
 	b.open(proxy.AdminURL)
-	b.expectMatch("#growth", `\d`)
+	awaitMemory(t, proxy)
 
+	// Pictures need a minute and a half of traffic for their charts to have a shape.
+	const rounds = 45
+	var pause time.Duration
+	if *screenshots != "" {
+		pause = 2 * time.Second
+	}
 	client := etcdtest.Client(t, proxy.URL)
-	for i := range 40 {
+	for i := range rounds {
 		// The last of these are refused, which the page is checked for below.
-		_, _ = client.Do(t.Context(), sized(fmt.Sprintf("/registry/configmaps/ci-runners/job-%d", i), 6*kib))
-		write(t, client, sized("/registry/configmaps/search/index-state", 20*kib))
+		_, _ = client.Do(t.Context(), sized(fmt.Sprintf("/registry/configmaps/ci-runners/job-%d", i), 36*kib))
+		write(t, client, sized("/registry/configmaps/search/index-state", (20+i%15*12)*kib))
+		write(t, client, sized(fmt.Sprintf("/registry/secrets/payments/receipt-%d", i), 8*kib))
+		if i%8 == 7 {
+			write(t, client, sized(fmt.Sprintf("/registry/configmaps/monitoring/dashboard-%d", i), 90*kib))
+		}
+		if i > 20 && i < 30 {
+			write(t, client, clientv3.OpDelete(fmt.Sprintf("/registry/configmaps/storefront/object-%d", (i-21)*5)))
+		}
+		time.Sleep(pause)
 	}
-	for i := range 3 {
-		write(t, client, sized(fmt.Sprintf("/registry/configmaps/monitoring/dashboard-%d", i), 30*kib))
-	}
-	b.expect(cell(1, 10), "3 warnedby max_bytes")
-	b.expectMatch(cell(2, 10), `^\d+ refusedby max_bytes$`)
-	b.expectMatch("#groups td:nth-child(8)", `\d+ min`)
+	proxy.Usage()
+	b.refresh()
+	b.expectMatch(cell(2, "refusals"), `^\d+ warned.*by max_bytes$`)
+	b.expectMatch(cell(1, "refusals"), `^\d+ refused.*by max_bytes$`)
 
-	save := func(name string) {
+	save := func(name string, width, height int) {
+		if *screenshots == "" {
+			return
+		}
+		b.resize(width, height)
 		for _, scheme := range []string{"light", "dark"} {
 			b.prefer(scheme)
-			if *screenshots == "" {
-				continue
-			}
+			b.screenshot() // lets the chart redraw
 			if err := os.WriteFile(filepath.Join(*screenshots, name+"-"+scheme+".png"), b.screenshot(), 0o644); err != nil {
 				t.Fatal(err)
 			}
 		}
 	}
-	save("usage")
-	b.resize(1200, 1100)
+	save("usage", 1360, 760)
+	save("usage-narrow", 400, 1400)
 	b.open(proxy.AdminURL + "/#group=namespaces/search")
 	b.expect("#hottest td.name", "/registry/configmaps/search/index-state")
-	save("detail")
+	save("detail", 1200, 1300)
+	save("detail-narrow", 400, 1400)
+	b.open(proxy.AdminURL + "/#group=")
+	b.expectMatch("#hottest td.name", "index-state")
+	save("all-keys", 1200, 900)
+	b.open(proxy.AdminURL + "/#group=namespaces")
+	b.expectMatch("#members", "ci-runners")
+	save("rule", 1200, 900)
 	b.expectClean(proxy.AdminURL)
 }

@@ -1,102 +1,96 @@
-// The sheet for one group, opened by #group=NAME. An empty name means all keys.
+// What the sheet says of one group, of a rule's groups, and of keys.
 
-import {bar, byId, count, duration, el, fraction, get, percent, plural, size, tile} from "./view.js";
+import {columns, sorted} from "./columns.js";
+import {attributed, el, keyed} from "./dom.js";
+import {change, count, duration, fraction, percent, plural, size} from "./format.js";
+import {bar, gauge, groupLink, lastRefusal, link, tile, warnedWord} from "./parts.js";
 
-const dialog = byId("detail");
-let loading = new AbortController();
+const mostGroups = 20;
 
-function limitTile(title, used, limit, format, state, note) {
-  if (limit === null) return tile(title, format(used), "", "No limit");
+function limitTile(title, used, limit, format, state, ...notes) {
+  if (limit === null) return tile(title, format(used), "no limit", ...notes);
   const part = fraction(used, limit);
-  const element = tile(title, format(used), `of ${format(limit)}`, bar(part), `${percent(part)} used`, note);
+  const element = tile(title, format(used), `of ${format(limit)}`, el("span", "gauge ink", bar(part), percent(part)), ...notes);
   if (state) element.classList.add(state);
   return element;
 }
 
-function tiles(group) {
-  const bytesNearer = fraction(group.bytes, group.max_bytes) >= fraction(group.keys, group.max_keys);
-  const reserve = group.reserve_bytes > 0 && `Reserve: ${size(group.reserve_used_bytes)} of ${size(group.reserve_bytes)}`;
-  const rate = group.max_write_rate;
-  return el("div", "tiles",
-    limitTile("Size", group.bytes, group.max_bytes, size, bytesNearer && group.state, reserve),
-    limitTile("Keys", group.keys, group.max_keys, count, !bytesNearer && group.state),
-    tile("History", size(group.history_bytes), "", group.heavy && "Heavy: it weighs more than etcd has room for",
-      group.paced && `${count(group.paced)} writes paced`),
-    tile("Written since start", size(group.written_bytes), "",
-      rate && `Budget: ${size(rate.bytes)} per ${duration(rate.per_seconds)}`,
-      `${count(group.rejected)} refused, ${count(group.warned)} warned`,
-      ...Object.entries(group.by_limit ?? {}).map(([limit, n]) => `${count(n.rejected + n.warned)} by ${limit}`)));
+function refusalsTile(g, usage) {
+  const last = g.last_refusal && lastRefusal(g, usage);
+  const limits = Object.entries(g.by_limit ?? {}).map(([limit, n]) => `${count(n.rejected + n.warned)} by ${limit}`);
+  return tile(usage.watch_only ? "Would be refused" : "Refusals", count(usage.watch_only ? g.warned : g.rejected), "since start",
+    last && el("p", last.tone, `Last ${last.when}, ${last.by}`),
+    !usage.watch_only && g.warned && `${count(g.warned)} ${warnedWord(usage)}`, limits.join(", "),
+    g.paced && `${plural(g.paced, "write")} ${usage.brake.mode === "hard" ? "paced" : "would be paced"}`);
 }
 
-// A key may be a megabyte long.
-const cut = (name) => name.length > 512 ? `${name.slice(0, 256)}…${name.slice(-128)}` : name;
+export function groupTiles(g, usage) {
+  const bytesNearer = fraction(g.bytes, g.max_bytes) >= fraction(g.keys, g.max_keys);
+  const period = usage.growth_seconds && `in ${duration(usage.growth_seconds)}`;
+  const rate = g.max_write_rate;
+  return [
+    limitTile("Size", g.bytes, g.max_bytes, size, bytesNearer && g.state, g.peak_bytes > g.bytes && `Peak: ${size(g.peak_bytes)}`,
+      g.reserve_bytes > 0 && `Reserve: ${size(g.reserve_used_bytes)} of ${size(g.reserve_bytes)}`),
+    limitTile("Keys", g.keys, g.max_keys, count, !bytesNearer && g.state),
+    tile("Growth", g.growth_bytes ? change(g.growth_bytes) : "None", period, g.seconds_until_full && `Full in about ${duration(g.seconds_until_full)}`),
+    tile("History", size(g.history_bytes), "", g.heavy && el("p", "exceeded ink", "Heavy: it weighs more than etcd has room for")),
+    tile("Written", size(g.period_written_bytes ?? 0), period, rate && `Budget: ${size(rate.bytes)} per ${duration(rate.per_seconds)}`),
+    refusalsTile(g, usage),
+  ];
+}
 
-// Each row is [name, weight, ...figures]; the bar compares weights.
-function section(id, title, headings, rows, whenEmpty) {
-  const card = el("section", "card", el("h3", "", title));
-  card.id = id;
-  if (rows.length === 0) {
-    card.append(el("p", "quiet", whenEmpty));
-    return card;
-  }
-  const most = Math.max(1, ...rows.map((row) => row[1]));
+export function about(g, usage) {
+  if (g.pseudo) return [usage.watch_only ? "These keys are in no group." : "These keys are in no group. Only the brake limits them."];
+  const mode = usage.watch_only ? "The proxy only watches: writes that do not fit are counted, and none is refused." :
+    g.mode === "hard" ? "Hard mode: writes that do not fit are refused." : "Warn mode: writes that do not fit are counted, and pass.";
+  const [rule] = g.name.split("/", 1);
+  return [...(rule === g.name ? [] : ["A group of the rule ", link(rule, {group: rule}), ". "]), `${mode} Limits come from the ${g.limit_source}.`];
+}
+
+// Each row is [key, name, picture, ...figures].
+function section(id, title, headings, rows, note) {
   const [first, ...others] = headings;
-  card.append(el("table", "",
-    el("thead", "", el("tr", "", el("th", "", first), el("th", "wide"), ...others.map((text) => el("th", "number", text)))),
-    el("tbody", "", ...rows.map(([name, weight, ...figures]) =>
-      el("tr", "", el("td", "name", cut(name)), el("td", "", bar(weight / most)), ...figures.map((text) => el("td", "number", text)))))));
-  return card;
+  const table = rows.length > 0 && el("table", "",
+    el("thead", "", el("tr", "", el("th", "", first), el("th", "picture"), ...others.map((text) => el("th", "number", text)))),
+    el("tbody", "", ...rows.map(([key, name, picture, ...figures]) =>
+      keyed(key, el("tr", "", el("td", "name", name), el("td", "picture", picture), ...figures.map((text) => el("td", "number", text)))))));
+  return keyed(id, attributed(el("section", "card", el("h3", "", title), table, note && el("p", "quiet", note)), {id}));
 }
 
-async function load(name, signal) {
-  const body = byId("detail-body");
-  const pending = el("p", "quiet", "Loading…");
-  body.replaceChildren(pending);
-  try {
-    if (name) {
-      const usage = await get("usage", {group: name}, signal);
-      const group = usage.groups.concat(usage.empty_groups ?? [], usage.pseudo_groups ?? []).find((g) => g.name === name);
-      if (!group) throw new Error("This group holds no keys.");
-      const resources = group.resources ?? [];
-      const mode = group.mode === "hard" ? "Hard mode: writes that do not fit are refused." : "Warn mode: writes that do not fit are counted, and pass.";
-      const about = group.limit_source ? `${mode} Limits come from the ${group.limit_source}.` : "These keys are in no group. Only the brake limits them.";
-      pending.before(el("p", "quiet", about), tiles(group));
-      if (resources.length > 0) {
-        pending.before(section("resources", plural(resources.length, "resource"), ["Resource", "Keys", "Size"],
-          resources.map((r) => [r.name, r.bytes, count(r.keys), size(r.bytes)])));
-      }
-    }
-    const {largest, hottest} = await get("top", {group: name}, signal);
-    pending.replaceWith(
-      section("largest", "Largest keys", ["Key", "Size"], largest.map((k) => [k.key, k.bytes, size(k.bytes)]), "No keys."),
-      section("hottest", "Most rewritten keys", ["Key", "Writes", "Written"],
-        hottest.map((k) => [k.key, k.written_bytes, count(k.writes), size(k.written_bytes)]), "No key has been rewritten since the proxy started."));
-  } catch (error) {
-    if (!signal.aborted) pending.replaceWith(el("p", "notice", error.message));
-  }
+// Bars returns a function that draws an item's field against the largest among the items.
+function bars(items, field) {
+  const most = items.reduce((n, item) => Math.max(n, item[field]), 1);
+  return (item) => bar(item[field] / most);
 }
 
-function follow() {
-  const name = new URLSearchParams(location.hash.slice(1)).get("group");
-  loading.abort();
-  if (name === null) {
-    dialog.close();
-    return;
-  }
-  loading = new AbortController();
-  byId("detail-name").textContent = cut(name) || "All keys";
-  if (!dialog.open) dialog.showModal();
-  load(name, loading.signal);
+export function groupsSection(name, groups) {
+  const rows = sorted(groups, columns.fullness).slice(0, mostGroups).map((g) => [g.name, groupLink(g), gauge(g), count(g.keys), size(g.bytes)]);
+  return section("members", plural(groups.length, "group"), ["Group", "Keys", "Size"], rows,
+    groups.length === 0 ? "No key matches this rule yet." : link("Show them all in the list", {search: `${name}/`, state: "", page: "1"}));
 }
 
-export const detailLink = (name) => `#${new URLSearchParams({group: name})}`;
+export function rulesSection({limits: {rules}}) {
+  const limits = (r) => r.groups === 0 ? "–" : r.unlimited_groups === r.groups ? "no limit" : size(r.bytes);
+  const rows = rules.map((r) => [r.name, link(r.name, {group: r.name}), r.within && el("span", "quiet", `within ${r.within}`), count(r.groups), limits(r)]);
+  return section("rules", plural(rules.length, "rule"), ["Rule", "Groups", "Sum of limits"], rows,
+    rules.some((r) => r.within) && "A rule that lies within another is left out of the total, so that no key counts twice.");
+}
 
-addEventListener("hashchange", follow);
-byId("close").addEventListener("click", () => dialog.close());
-dialog.addEventListener("click", (event) => event.target === dialog && dialog.close());
-dialog.addEventListener("close", () => {
-  if (dialog.open) return;
-  loading.abort();
-  history.replaceState(null, "", location.pathname + location.search);
-});
-follow();
+export function partsSection(heading, parts) {
+  const [noun, draw] = [heading.toLowerCase(), bars(parts, "bytes")];
+  return section(`${noun}s`, plural(parts.length, noun), [heading, "Keys", "Size"],
+    parts.map((part) => [part.name, part.name, draw(part), count(part.keys), size(part.bytes)]));
+}
+
+export function keySections({largest, hottest}) {
+  const [drawSize, drawWritten] = [bars(largest, "bytes"), bars(hottest, "written_bytes")];
+  const atLeast = (k, text) => k.estimate ? `≥ ${text}` : text;
+  return [
+    section("largest", "Largest keys", ["Key", "Size"],
+      largest.map((k) => [k.key, k.short_key ?? k.key, drawSize(k), size(k.bytes)]), largest.length === 0 && "No keys."),
+    section("hottest", "Most rewritten keys", ["Key", "Writes", "Written"],
+      hottest.map((k) => [k.key, k.short_key ?? k.key, drawWritten(k), atLeast(k, count(k.writes)), atLeast(k, size(k.written_bytes))]),
+      hottest.length === 0 ? "No key has been rewritten since the proxy started." :
+        hottest.some((k) => k.estimate) && "A figure with ≥ is an estimate: the key was written at least that much."),
+  ];
+}

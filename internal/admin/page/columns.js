@@ -1,0 +1,68 @@
+// The columns of the list. Ascending by its "order", each starts with what most needs attention.
+
+import {el} from "./dom.js";
+import {change, count, duration, size} from "./format.js";
+import {gauge, groupLink, lastRefusal, none, quiet, sparkline, warnedWord} from "./parts.js";
+
+const ofLimit = (used, limit, format) => [format(used), limit !== null && quiet(` / ${format(limit)}`)];
+const overPeriod = (title) => (usage) => usage.growth_seconds ? `${title}, ${duration(usage.growth_seconds)}` : title;
+
+// A figure is a column that shows one field, which the JSON leaves out when it is zero.
+const figure = (title, hint, field, format) =>
+  ({title, hint, order: (g) => -(g[field] ?? 0), cell: (g) => [g[field] ? format(g[field]) : none()]});
+
+function refusals(g, usage) {
+  const last = g.last_refusal && lastRefusal(g, usage);
+  const counts = [g.rejected && `${count(g.rejected)} refused`, g.warned && `${count(g.warned)} ${warnedWord(usage)}`].filter(Boolean);
+  // The counters start again with the proxy, but the last refusal is remembered.
+  if (last && counts.length === 0) counts.push(g.last_refusal.warned ? warnedWord(usage) : "refused");
+  if (counts.length === 0 && !g.paced) return [none()];
+  return [
+    counts.length > 0 && el("div", last?.tone ?? "quiet", counts.join(", ")),
+    last && el("div", "quiet small", `${last.when}, ${last.by}`),
+    g.paced && el("div", g.heavy ? "warning ink" : "quiet", `${count(g.paced)} ${usage.brake.mode === "hard" ? "paced" : "would be paced"}`),
+  ];
+}
+
+// As api.TroubledFirst has it.
+const trouble = (g) => g.heavy ? 3 : !g.refused ? 0 : g.last_refusal.warned ? 1 : 2;
+
+export const columns = {
+  name: {
+    title: "Group", className: "name", ascending: true, order: (g) => g.name,
+    cell: (g) => [groupLink(g), g.heavy && el("span", "badge heavy", "heavy")],
+  },
+  mode: {title: "Mode", className: "", ascending: true, order: (g) => g.mode, cell: (g) => [el("span", `badge ${g.mode}`, g.mode)]},
+  fullness: {
+    title: "Fullness", hint: "Groups that are heavy or were lately refused come first", className: "wide",
+    order: (g) => -trouble(g) * 1e6 - Math.min(g.fullness, 1e5), cell: (g) => [gauge(g)],
+  },
+  bytes: {title: "Size", order: (g) => -g.bytes, cell: (g) => ofLimit(g.bytes, g.max_bytes, size)},
+  keys: {title: "Keys", order: (g) => -g.keys, cell: (g) => ofLimit(g.keys, g.max_keys, count)},
+  history: figure("History", "Old revisions that etcd has not compacted", "history_bytes", size),
+  growth: {
+    title: overPeriod("Growth"), order: (g) => -(g.growth_bytes ?? 0),
+    cell: (g) => [el("span", "trend", sparkline(g), el("span", "", g.growth_bytes ? change(g.growth_bytes) : none()))],
+  },
+  forecast: {
+    title: "Full in", hint: "An estimate: if it keeps growing as it does now", ascending: true,
+    order: (g) => g.fullness >= 1 ? 0 : g.seconds_until_full ?? Infinity,
+    cell: (g) => [g.fullness >= 1 ? el("span", "exceeded ink", "full") : g.seconds_until_full ? `≈ ${duration(g.seconds_until_full)}` : none()],
+  },
+  written: figure(overPeriod("Written"), "Bytes put, whether or not they are still there", "period_written_bytes", size),
+  refusals: {
+    title: "Refusals", hint: "Counted since the proxy started; the latest come first", className: "number refusals",
+    order: (g) => g.last_refusal ? g.last_refusal.seconds_ago ?? 0 : Infinity, cell: refusals,
+  },
+};
+
+export const columnSets = {
+  space: ["name", "mode", "fullness", "bytes", "keys", "history", "growth", "forecast", "written", "refusals"],
+};
+
+const compare = (a, b) => a < b ? -1 : a > b ? 1 : 0;
+
+export function sorted(groups, {order}, reversed) {
+  const direction = reversed ? -1 : 1;
+  return groups.toSorted((a, b) => direction * compare(order(a), order(b)) || b.bytes - a.bytes || compare(a.name, b.name));
+}
