@@ -32,7 +32,7 @@ func TestTheBrake(t *testing.T) {
 	quiet.must(c.Create(nodeLease, "metadata: {name: node}"))
 	quiet.create("leases", "metadata: {name: elected}")
 	guilty.create("widgets", bulky("widgets", "w", 200*kib))
-	guilty.create("pods", `{metadata: {name: p, annotations: {a: `+strings.Repeat("x", 200*kib)+`}}, spec: {`+podSpec+`}}`)
+	guilty.create("pods", `{metadata: {name: p, annotations: {a: `+strings.Repeat("x", 200*kib)+`}}, spec: {containers: [{name: main, image: app}]}}`)
 
 	ctx, stop := context.WithCancel(t.Context())
 	var loops sync.WaitGroup
@@ -81,7 +81,7 @@ func TestTheBrake(t *testing.T) {
 		quiet.patch("leases/elected", renewal)
 		quiet.must(c.Patch("/api/v1/nodes/node/status", fmt.Sprintf("status: {nodeInfo: {bootID: boot-%d}}", i)))
 	}
-	err := c.Create(guilty.path("configmaps"), "metadata: {name: reviewed}")
+	err := c.Create(guilty.path("configmaps"), strings.Replace(bulky("configmaps", "reviewed", 400*kib), unreviewed, "", 1))
 	if statusCode(err) != http.StatusForbidden || !strings.Contains(err.Error(), "etcd is nearly full") {
 		t.Errorf("the webhook answered: %v", err)
 	}
