@@ -48,11 +48,13 @@ type Kubernetes struct {
 // the default reserve.
 type Settings struct {
 	// Mode is "warn" or "hard".
-	Mode         string   `json:"mode,omitempty" yaml:"mode,omitempty"`
-	MaxBytes     *Size    `json:"max_bytes,omitempty" yaml:"max_bytes,omitempty"`
-	MaxKeys      *int64   `json:"max_keys,omitempty" yaml:"max_keys,omitempty"`
-	MaxWriteRate *Rate    `json:"max_write_rate,omitempty" yaml:"max_write_rate,omitempty"`
-	WarnAt       *Percent `json:"warn_at,omitempty" yaml:"warn_at,omitempty"`
+	Mode         string `json:"mode,omitempty" yaml:"mode,omitempty"`
+	MaxBytes     *Size  `json:"max_bytes,omitempty" yaml:"max_bytes,omitempty"`
+	MaxKeys      *int64 `json:"max_keys,omitempty" yaml:"max_keys,omitempty"`
+	MaxWriteRate *Rate  `json:"max_write_rate,omitempty" yaml:"max_write_rate,omitempty"`
+	// MaxConcurrency is how many seats a group's calls may hold in etcd, through one replica.
+	MaxConcurrency *int64   `json:"max_concurrency,omitempty" yaml:"max_concurrency,omitempty"`
+	WarnAt         *Percent `json:"warn_at,omitempty" yaml:"warn_at,omitempty"`
 	// Reserve is room above the limit: in a plain rule, for small keys that have a
 	// lease. 0 turns it off, and is a plain rule's default.
 	Reserve *Size `json:"reserve,omitempty" yaml:"reserve,omitempty"`

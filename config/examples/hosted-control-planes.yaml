@@ -38,6 +38,7 @@ quotas:
       per: cluster
     mode: hard
     max_bytes: 500MiB
+    max_concurrency: 32  # so that one control plane's lists do not slow the others
     overrides:
       - {match: "prod-*", max_bytes: 2GiB}
 

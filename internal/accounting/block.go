@@ -18,6 +18,7 @@ type block struct {
 	slots []slot // in key order
 	text  []byte // the keys; only ever appended to, so a key handed out stays valid
 	live  int    // bytes of text that a slot still refers to
+	size  int64  // the sum over the slots
 }
 
 // owner has a size so that no two share an address.
@@ -77,12 +78,12 @@ func (b *block) insert(i int, key []byte, e Entry) {
 	s := slot{offset: uint32(len(b.text)), length: uint32(len(key))}
 	s.set(e)
 	b.text = append(b.text, key...)
-	b.live += len(key)
+	b.live, b.size = b.live+len(key), b.size+int64(s.size)
 	b.slots = slices.Insert(b.slots, i, s)
 }
 
 func (b *block) remove(i int) {
-	b.live -= int(b.slots[i].length)
+	b.live, b.size = b.live-int(b.slots[i].length), b.size-int64(b.slots[i].size)
 	b.slots = slices.Delete(b.slots, i, i+1)
 	if b.live < cap(b.text)/2 {
 		b.repack(0)
@@ -104,7 +105,7 @@ func (b *block) repack(room int) {
 func (b *block) part(low, high int) *block {
 	p := &block{owner: b.owner, slots: slices.Clone(b.slots[low:high]), text: b.text}
 	for i := range p.slots {
-		p.live += int(p.slots[i].length)
+		p.live, p.size = p.live+int(p.slots[i].length), p.size+int64(p.slots[i].size)
 	}
 	p.repack(0)
 	return p

@@ -56,6 +56,7 @@ func (x *Index) Set(key []byte, e Entry) (old Entry, had bool) {
 	if found {
 		old = b.slots[i].entry()
 		b.slots[i].set(e)
+		b.size += e.Size - old.Size
 		return old, true
 	}
 	if b.full() {
@@ -168,7 +169,7 @@ func (x *Index) find(key []byte) (r, i int, found bool) {
 func (x *Index) own(r int) *block {
 	b := x.runs[r].block
 	if b.owner != x.owner {
-		b = &block{owner: x.owner, slots: slices.Clone(b.slots), text: slices.Clip(b.text), live: b.live}
+		b = &block{owner: x.owner, slots: slices.Clone(b.slots), text: slices.Clip(b.text), live: b.live, size: b.size}
 		x.runs[r].block = b
 	}
 	return b

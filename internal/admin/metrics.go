@@ -106,6 +106,7 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	dropIdle(&report, 0, "")
 	usage := newProxyUsage(report, policy)
 	s.totals(usage)
+	s.load(usage, c.maxGroups)
 	s.database(usage.Database, usage.Limits)
 
 	slices.SortFunc(usage.Groups, api.FullestFirst)

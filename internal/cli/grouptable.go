@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -23,6 +24,8 @@ var groupOrders = map[string]func(a, b api.Group) int{
 	"growth":   descending(func(g api.Group) int64 { return g.GrowthBytes }),
 	"refusals": descending(func(g api.Group) int64 { return int64(g.Rejected + g.Warned) }),
 	"history":  descending(api.Group.History),
+	"requests": descending(func(g api.Group) int64 { return int64(g.Load.Requests) }),
+	"read":     descending(func(g api.Group) int64 { return int64(g.Load.ReadBytes) }),
 }
 
 func descending(figure func(api.Group) int64) func(a, b api.Group) int {
@@ -89,6 +92,33 @@ func (f *listFlags) write(w io.Writer, all []api.Group, format *output) {
 		fmt.Fprintf(w, "No groups to show, of %d.\n", len(all))
 		return
 	}
+	if f.showsLoad() {
+		writeLoads(w, groups)
+	} else {
+		f.writeSizes(w, groups)
+	}
+	if len(groups) < len(all) {
+		fmt.Fprintf(w, "(%d of %d groups)\n", len(groups), len(all))
+	}
+}
+
+func (f *listFlags) showsLoad() bool { return f.sort == "requests" || f.sort == "read" }
+
+func writeLoads(w io.Writer, groups []api.Group) {
+	t := newTable("GROUP", "MODE", ">SIZE", ">REQUESTS", ">READ", ">WRITTEN", ">SEATS IN USE", ">WAITING", ">WAITS", ">WAITED")
+	for _, g := range groups {
+		var seats, waits, waited string
+		if g.MaxConcurrency != nil {
+			seats, waits = number(g.Load.SeatsInUse)+" of "+number(*g.MaxConcurrency), number(g.Load.Waits)
+			waited = time.Duration(g.Load.WaitedSeconds * float64(time.Second)).Round(time.Millisecond).String()
+		}
+		t.add(g.Name, g.Mode, size(g.Bytes), number(g.Load.Requests), size(g.Load.ReadBytes), size(g.WrittenBytes),
+			seats, ifAny(int64(g.Load.Waiting), number), waits, waited)
+	}
+	t.write(w)
+}
+
+func (f *listFlags) writeSizes(w io.Writer, groups []api.Group) {
 	t := newTable("GROUP", "MODE", "STATE", ">SIZE", ">MAX BYTES", "", ">GROWTH", ">PEAK", ">KEYS", ">MAX KEYS", "",
 		">RESERVE USED", ">HISTORY", ">WRITTEN", ">REFUSED", ">WARNED", ">PACED", ">FULL IN", "LAST REFUSAL")
 	for _, g := range groups {
@@ -111,9 +141,6 @@ func (f *listFlags) write(w io.Writer, all []api.Group, format *output) {
 			ifAny(g.Paced, number), ifSet(g.SecondsUntilFull, roughly), lastRefusal(g))
 	}
 	t.write(w)
-	if len(groups) < len(all) {
-		fmt.Fprintf(w, "(%d of %d groups)\n", len(groups), len(all))
-	}
 }
 
 // stateOf does not call a group ok that is held back, or would be in hard mode.

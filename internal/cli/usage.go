@@ -29,13 +29,14 @@ The proxy remembers a week. --since shows how much each group grew and wrote in
 some part of it, and --suggest prints rules with room for twice each group's peak.`,
 		Example: `  quotaproxy usage --state exceeded
   quotaproxy usage --sort history -n 10
+  quotaproxy usage --sort read -n 10
   quotaproxy usage namespaces/team-a
   quotaproxy usage --since 12h -n 10
   quotaproxy usage --suggest > suggested.yaml`,
 		Args: arguments(0, 1),
 	}
 	admin, consistent, format := addAdminFlags(cmd), addConsistentFlag(cmd), addOutputFlag(cmd)
-	list := addListFlags(cmd, "history", "growth", "written", "refusals")
+	list := addListFlags(cmd, "history", "growth", "written", "refusals", "requests", "read")
 	since := cmd.Flags().String("since", "", "show and sort by growth over this `period`, up to 7d")
 	suggest := cmd.Flags().Bool("suggest", false, "print warn-mode rules that fit the week's peaks, as a configuration file")
 	for _, name := range []string{"since", "sort", "state", "mode", "search", "limit"} {
@@ -79,6 +80,10 @@ some part of it, and --suggest prints rules with room for twice each group's pea
 			list.write(w, all, format)
 			if list.showsGrowth() {
 				writePeriod(w, usage, period)
+			}
+			if spanning := usage.SpanningReads; list.showsLoad() {
+				fmt.Fprintf(w, "Reads that lie in no one group: %s, with %s read. Calls are counted since this replica started.\n",
+					number(spanning.Requests), size(spanning.ReadBytes))
 			}
 			for _, g := range usage.Groups {
 				writeParts(w, "NAMESPACE", g.Namespaces, g.Bytes)

@@ -39,6 +39,8 @@ type Options struct {
 // Enforcer admits writes against a ledger that a follower keeps up to date.
 type Enforcer struct {
 	activity   *activity.Recorder
+	loads      activity.Loads
+	callPolicy atomic.Pointer[callPolicy]
 	headWanted signal
 	sample     func(context.Context) accounting.Database
 	sampling   chan struct{} // full while a sample is under way
@@ -55,6 +57,7 @@ type Enforcer struct {
 	observed observed
 	stale    bool // as last logged
 	sleepers map[*judge.Ticket]signal
+	standing map[*judge.Call]signal
 	progress chan struct{} // closed when the ledger may have caught up; nil if nobody waits
 }
 
@@ -78,6 +81,7 @@ func New(o Options) *Enforcer {
 		sampling:   make(chan struct{}, 1),
 		judge:      judge.New(o.Rules, time.Now()),
 		stale:      true,
+		standing:   map[*judge.Call]signal{},
 		sleepers:   map[*judge.Ticket]signal{},
 	}
 	e.whole.L = &e.mu
@@ -95,6 +99,7 @@ func (e *Enforcer) Run(ctx context.Context, source Source) {
 	wg.Go(func() { e.activity.Run(ctx, e.exists) })
 	wg.Go(func() { e.makeRounds(ctx) })
 	wg.Go(func() { e.sampleWhenWanted(ctx) })
+	wg.Go(func() { e.sweepLoads(ctx) })
 	wg.Go(func() { e.readHeads(ctx, source) })
 
 	ticker := time.NewTicker(tickEvery)
@@ -132,6 +137,13 @@ func (e *Enforcer) exchange(exchange func(*judge.Judge)) {
 	ready := e.judge.Ready()
 	for _, t := range ready.Woken {
 		e.sleepers[t].raise()
+	}
+	for _, c := range ready.Seated {
+		e.standing[c].raise()
+	}
+	if ready.NewPolicy {
+		p := e.judge.Policy()
+		e.callPolicy.Store(&callPolicy{p.Rules, p.HasSeats()})
 	}
 	if ready.Upheaval {
 		for _, sleeper := range e.sleepers {

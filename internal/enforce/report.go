@@ -40,9 +40,10 @@ type Report struct {
 	Groups           []GroupReport // by name
 	Total, Ungrouped accounting.Usage
 	// PseudoGroups is the keys in no group, as the brake weighs them. By name.
-	PseudoGroups []GroupReport
-	Contents     accounting.Contents
-	Brake        Brake
+	PseudoGroups  []GroupReport
+	Contents      accounting.Contents
+	Brake         Brake
+	SpanningReads activity.Load // those that lie in no one group
 }
 
 // GroupReport is one group's usage, limits and counters.
@@ -55,7 +56,10 @@ type GroupReport struct {
 	State        State
 	ReserveUsed  int64 // bytes above the floor
 	activity.Counters
-	Absent bool // holds no key and no history; listed only for its counters
+	Load       activity.Load
+	SeatsInUse int64 // 0 unless the group has a MaxConcurrency
+	Unseated   int   // calls that wait for a seat
+	Absent     bool  // holds no key and no history; listed only for its counters
 }
 
 func newGroupReport(name string, h accounting.Holding, p keyspace.Policy, floor accounting.Floor, b Brake) GroupReport {
@@ -144,6 +148,13 @@ func (e *Enforcer) Usage() (r Report) {
 			place[name], groups = len(groups), append(groups, g)
 		}
 	}
+	for i := range groups {
+		g := &groups[i]
+		if g.Load = e.loads.Of(g.Name); g.Limits.MaxConcurrency > 0 {
+			e.with(func(j *judge.Judge) { g.SeatsInUse, g.Unseated = j.Seats(g.Name) })
+		}
+	}
+	r.SpanningReads = e.loads.Of("")
 	r.list(groups)
 	return r
 }
@@ -185,6 +196,8 @@ func (e *Enforcer) report(name string) GroupReport {
 	h, exists := e.judge.Ledger().Holding(name)
 	g := newGroupReport(name, h, e.judge.Policy(), e.judge.Floor(name), e.judge.Brake())
 	g.Counters, g.Absent = e.activity.Group(name), !exists
+	g.Load = e.loads.Of(name)
+	g.SeatsInUse, g.Unseated = e.judge.Seats(name)
 	return g
 }
 

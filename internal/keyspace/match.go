@@ -20,6 +20,7 @@ type Matches struct {
 	excepted []*compiled
 	names    []byte
 	unit     []byte
+	probe    []byte
 	found    []Match
 }
 
@@ -43,11 +44,20 @@ func (m *Matches) hit(s *selector, end int) {
 // Match returns the groups of key, each once, in the order of the rules. The
 // result is valid until buf's next use. A warm buf makes it allocation-free.
 func (r *Rules) Match(key []byte, buf *Matches) []Match {
-	buf.hits, buf.excepted, buf.names, buf.found = buf.hits[:0], buf.excepted[:0], buf.names[:0], buf.found[:0]
+	buf.reset()
 	r.trie.walk(key, 0, buf)
 	for _, s := range r.ranges.find(key) {
 		buf.hit(s, 0)
 	}
+	return r.groups(key, buf)
+}
+
+func (m *Matches) reset() {
+	m.hits, m.excepted, m.names, m.found = m.hits[:0], m.excepted[:0], m.names[:0], m.found[:0]
+}
+
+// groups names the groups that buf's hits put key in.
+func (r *Rules) groups(key []byte, buf *Matches) []Match {
 	ruleStart := 0 // only the same rule can make the same group again
 	for i, h := range buf.hits {
 		if i > 0 && h.rule != buf.hits[i-1].rule {

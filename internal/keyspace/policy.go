@@ -5,6 +5,7 @@ import (
 	"math"
 	"math/bits"
 	"path"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/labels"
@@ -30,6 +31,7 @@ type Limits struct {
 	Mode              Mode
 	MaxBytes, MaxKeys int64 // or NoLimit
 	Rate              Rate
+	MaxConcurrency    int64   // seats; 0 for no limit
 	WarnAt            float64 // a fraction of each limit
 	Kubernetes        bool
 	Reserve           int64 // bytes; 0 with no MaxBytes, if off, or in a plain rule that sets none
@@ -100,6 +102,18 @@ func (r *Rules) Owner(group string) (owner string, share float64) {
 		return strings.TrimSuffix(group, "/"+events), cmp.Or(c.Kubernetes.EventsShare, defaultEventsShare)
 	}
 	return group, 1
+}
+
+// HasSeats reports whether any group may have a MaxConcurrency.
+func (p Policy) HasSeats() bool {
+	for _, s := range p.Stored {
+		if s.MaxConcurrency != nil {
+			return true
+		}
+	}
+	return slices.ContainsFunc(p.Rules.all, func(c *compiled) bool {
+		return c.MaxConcurrency != nil || slices.ContainsFunc(c.Overrides, func(o Override) bool { return o.MaxConcurrency != nil })
+	})
 }
 
 // stackOverrides applies the layers above the rule that are addressed to
@@ -177,6 +191,7 @@ func (s *stack) apply(layer Settings, source string) {
 	set(&s.MaxKeys, layer.MaxKeys)
 	set(&s.reserve, layer.Reserve)
 	set(&s.Rate, layer.Rate)
+	set(&s.MaxConcurrency, layer.MaxConcurrency)
 	set(&s.WarnAt, layer.WarnAt)
 	s.Source = higher(s.Source, source)
 }

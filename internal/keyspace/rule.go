@@ -49,6 +49,7 @@ func (r Rate) String() string {
 type Settings struct {
 	Mode                       *Mode
 	MaxBytes, MaxKeys, Reserve *int64
+	MaxConcurrency             *int64
 	Rate                       *Rate
 	WarnAt                     *float64 // a fraction of the limit
 }
@@ -58,6 +59,7 @@ func (s Settings) Over(base Settings) Settings {
 	return Settings{
 		Mode: cmp.Or(s.Mode, base.Mode), Rate: cmp.Or(s.Rate, base.Rate), WarnAt: cmp.Or(s.WarnAt, base.WarnAt),
 		MaxBytes: cmp.Or(s.MaxBytes, base.MaxBytes), MaxKeys: cmp.Or(s.MaxKeys, base.MaxKeys), Reserve: cmp.Or(s.Reserve, base.Reserve),
+		MaxConcurrency: cmp.Or(s.MaxConcurrency, base.MaxConcurrency),
 	}
 }
 

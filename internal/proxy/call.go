@@ -110,6 +110,9 @@ func (s *Server) serveCall(ctx context.Context, c *call) (err error) {
 	if c.method.kind.writes() {
 		return s.serveWrite(ctx, c)
 	}
+	if c.method.kind == read || c.method.kind == deletion {
+		return s.serveAccess(ctx, c)
+	}
 	if c.method.kind == leaseGrant {
 		if err := s.admitting(ctx, func(ctx context.Context) error { return s.enforcer.AdmitLease(ctx, c.caller.number) }); err != nil {
 			return err

@@ -23,6 +23,8 @@ const (
 	authSwitch             // forwarded, and turns auth on or off
 	compaction             // forwarded, counted and logged
 	leaseGrant             // forwarded, at the brake's pace
+	read                   // forwarded, once it has its seats
+	deletion               // the same
 
 	// The writes.
 	put
@@ -35,6 +37,8 @@ const (
 func (k kind) writes() bool { return k >= put }
 
 var specialCalls = map[string]kind{
+	pb.KV_Range_FullMethodName:                    read,
+	pb.KV_DeleteRange_FullMethodName:              deletion,
 	pb.KV_Put_FullMethodName:                      put,
 	pb.KV_Txn_FullMethodName:                      txn,
 	v3lockpb.Lock_Lock_FullMethodName:             lock,

@@ -48,7 +48,7 @@ func (r *rights) forget() {
 // check returns nil if the caller may run both branches, or else the status for it.
 // Compares need no probe: a refused Txn that has any still goes to etcd.
 func (r *rights) check(ctx context.Context, w *write) error {
-	if on, err := r.authIsOn(ctx, w); err != nil || !on {
+	if on, err := r.authIsOn(ctx, w.call); err != nil || !on {
 		return err
 	}
 	request, err := w.asTxn()
@@ -95,19 +95,19 @@ func (r *rights) checkToken(ctx context.Context, w *write) error {
 
 // authIsOn reads one key with a token that cannot be valid, which etcd ignores
 // while auth is off. AuthStatus would cost a raft proposal.
-func (r *rights) authIsOn(ctx context.Context, w *write) (bool, error) {
+func (r *rights) authIsOn(ctx context.Context, c *call) (bool, error) {
 	r.mu.Lock()
 	on, known := r.authOn, time.Now().Before(r.authUntil)
 	r.mu.Unlock()
 	// A token suggests that auth has just been turned on.
-	if known && (on || len(w.md[rpctypes.TokenFieldNameGRPC])+len(w.md[rpctypes.TokenFieldNameSwagger]) == 0) {
+	if known && (on || !c.hasToken()) {
 		return on, nil
 	}
 
 	asked := time.Now()
 	bounded, cancel := context.WithTimeout(ctx, etcdTimeout)
 	defer cancel()
-	_, err := pb.NewKVClient(w.etcd).Range(
+	_, err := pb.NewKVClient(c.etcd).Range(
 		metadata.NewOutgoingContext(bounded, metadata.Pairs(rpctypes.TokenFieldNameGRPC, "quotaproxy-is-auth-on")),
 		&pb.RangeRequest{Key: []byte{0}, Serializable: true, CountOnly: true})
 	on = denials[status.Convert(err).Message()]
@@ -121,6 +121,10 @@ func (r *rights) authIsOn(ctx context.Context, w *write) (bool, error) {
 		r.authUntil = asked.Add(authOnTTL)
 	}
 	return on, nil
+}
+
+func (c *call) hasToken() bool {
+	return len(c.md[rpctypes.TokenFieldNameGRPC])+len(c.md[rpctypes.TokenFieldNameSwagger]) > 0
 }
 
 func (r *rights) granted(g grant) bool {
@@ -158,13 +162,13 @@ func grantFor(c *call, request *pb.TxnRequest) (grant, error) {
 // probe has etcd check ops, for validity and for the caller's rights, as the
 // failure branch of a Txn that cannot fail. That uses no revision, but is a raft
 // proposal if ops write.
-func (w *write) probe(ctx context.Context, ops []*pb.RequestOp) error {
+func (c *call) probe(ctx context.Context, ops []*pb.RequestOp) error {
 	if len(ops) == 0 {
 		return nil
 	}
 	request := proto.CloneOf(&pb.TxnRequest{Failure: ops})
 	dropValues(request.Failure)
-	_, err := w.ask(ctx, request)
+	_, err := c.ask(ctx, request)
 	return err
 }
 
@@ -183,16 +187,16 @@ func dropValues(ops []*pb.RequestOp) {
 }
 
 // ask sends a Txn that writes nothing, as the caller. Its error is the one that
-// the write itself would have got.
-func (w *write) ask(ctx context.Context, request *pb.TxnRequest) (*pb.TxnResponse, error) {
+// the call itself would have got.
+func (c *call) ask(ctx context.Context, request *pb.TxnRequest) (*pb.TxnResponse, error) {
 	bounded, cancel := context.WithTimeout(ctx, etcdTimeout)
 	defer cancel()
-	reply, err := pb.NewKVClient(w.etcd).Txn(w.outgoing(bounded), request)
+	reply, err := pb.NewKVClient(c.etcd).Txn(c.outgoing(bounded), request)
 	if err == nil {
 		return reply, nil
 	}
 	text := status.Convert(err).Message()
-	if k := w.method.kind; k != put && k != txn && strings.HasPrefix(text, "etcdserver: ") {
+	if k := c.method.kind; (k == lock || k == campaign || k == proclaim) && strings.HasPrefix(text, "etcdserver: ") {
 		return nil, status.Error(codes.Unknown, text) // as the Lock and Election services report it
 	}
 	return nil, forWriter(ctx, err)

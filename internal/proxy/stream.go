@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 )
@@ -41,6 +42,9 @@ func (s *Server) relay(down grpc.ServerStream, path string, from *caller, md met
 	up, err := etcd.NewStream(ctx, bothWays, path, raw, anySize)
 	if err != nil {
 		return forClient(ctx, err)
+	}
+	if path == pb.KV_RangeStream_FullMethodName {
+		up = &rangeStream{ClientStream: up, server: s, ctx: ctx, call: &call{path: path, method: s.methods[path], caller: from, md: md, etcd: etcd}}
 	}
 	go func() {
 		defer func() {

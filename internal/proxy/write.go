@@ -33,7 +33,12 @@ func (s *Server) serveWrite(ctx context.Context, c *call) (err error) {
 	if w.Compares == 0 {
 		w.Else, w.ElsePuts = nil, false // it cannot run
 	}
+	seats := s.enforcer.NewCall(w.accesses(encoded.ReadOnlyData()))
+	defer func() { seats.End(c.reply.data.Len()) }()
 	if !w.ThenPuts && !w.ElsePuts {
+		if err := s.sit(ctx, c, seats); err != nil {
+			return err
+		}
 		if err := c.forward(ctx); err != nil {
 			return forWriter(ctx, err)
 		}
@@ -58,7 +63,11 @@ func (s *Server) serveWrite(ctx context.Context, c *call) (err error) {
 			return err
 		}
 	}
-	if err := endedBy(ctx); err != nil {
+	// Seats come last, so that a write which waits for anything else holds none.
+	if !w.Blocking {
+		err = s.sit(ctx, c, seats)
+	}
+	if err := cmp.Or(err, endedBy(ctx)); err != nil {
 		w.ticket.NotWritten()
 		return err
 	}
@@ -90,6 +99,18 @@ func (s *Server) parse(k kind, msg []byte) (wire.Request, error) {
 	default:
 		return wire.Txn(msg, s.limits.MaxTxnDepth)
 	}
+}
+
+func (w *write) accesses(msg []byte) []enforce.Access {
+	switch {
+	case w.method.kind == txn:
+		return wire.TxnAccesses(msg)
+	case w.method.kind == put:
+		return []enforce.Access{wire.PutAccess(msg)}
+	case w.ThenPuts:
+		return []enforce.Access{{Key: w.Then[0].Key, Writes: true, Sent: int64(len(msg))}}
+	}
+	return nil
 }
 
 // refuse answers the client with a verdict.

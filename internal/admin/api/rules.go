@@ -55,12 +55,13 @@ type Kubernetes struct {
 
 // Settings are limits; a nil one is inherited.
 type Settings struct {
-	Mode         string   `json:"mode,omitempty"`
-	MaxBytes     *int64   `json:"max_bytes,omitempty"`
-	MaxKeys      *int64   `json:"max_keys,omitempty"`
-	MaxWriteRate *Rate    `json:"max_write_rate,omitempty"`
-	Reserve      *int64   `json:"reserve,omitempty"`
-	WarnAt       *float64 `json:"warn_at,omitempty"`
+	Mode           string   `json:"mode,omitempty"`
+	MaxBytes       *int64   `json:"max_bytes,omitempty"`
+	MaxKeys        *int64   `json:"max_keys,omitempty"`
+	MaxWriteRate   *Rate    `json:"max_write_rate,omitempty"`
+	MaxConcurrency *int64   `json:"max_concurrency,omitempty"`
+	Reserve        *int64   `json:"reserve,omitempty"`
+	WarnAt         *float64 `json:"warn_at,omitempty"`
 }
 
 // Override gives some groups other settings. Within a rule Match is a glob,
@@ -129,7 +130,7 @@ func NewRule(rule keyspace.Rule) Rule {
 
 // NewSettings gives settings their public shape.
 func NewSettings(s keyspace.Settings) Settings {
-	out := Settings{MaxBytes: s.MaxBytes, MaxKeys: s.MaxKeys, Reserve: s.Reserve, WarnAt: s.WarnAt}
+	out := Settings{MaxBytes: s.MaxBytes, MaxKeys: s.MaxKeys, MaxConcurrency: s.MaxConcurrency, Reserve: s.Reserve, WarnAt: s.WarnAt}
 	if s.Mode != nil {
 		out.Mode = s.Mode.String()
 	}

@@ -23,6 +23,8 @@ type Usage struct {
 	// History and Brake are nil unless a proxy answers.
 	History *History `json:"history,omitempty"`
 	Brake   *Brake   `json:"brake,omitempty"`
+	// SpanningReads is the reads that lie in no one group.
+	SpanningReads Load `json:"spanning_reads,omitzero"`
 	// WatchedSeconds is how far back the proxy's memory goes, and UnwatchedSeconds
 	// how much of that time the proxy was down or could not follow etcd.
 	WatchedSeconds   int64 `json:"watched_seconds,omitempty"`
@@ -74,10 +76,11 @@ type Group struct {
 	Mode      string `json:"mode"`
 	State     string `json:"state"`
 	Amount
-	MaxBytes     *int64 `json:"max_bytes"`
-	MaxKeys      *int64 `json:"max_keys"`
-	MaxWriteRate *Rate  `json:"max_write_rate,omitempty"`
-	LimitSource  string `json:"limit_source"`
+	MaxBytes       *int64 `json:"max_bytes"`
+	MaxKeys        *int64 `json:"max_keys"`
+	MaxWriteRate   *Rate  `json:"max_write_rate,omitempty"`
+	MaxConcurrency *int64 `json:"max_concurrency,omitempty"`
+	LimitSource    string `json:"limit_source"`
 
 	ReserveBytes     int64 `json:"reserve_bytes"`
 	ReserveUsedBytes int64 `json:"reserve_used_bytes"`
@@ -91,6 +94,8 @@ type Group struct {
 	Paced   uint64                `json:"paced,omitempty"`
 	// Heavy says that the brake holds the group back now, or would in hard mode.
 	Heavy bool `json:"heavy,omitempty"`
+
+	Load Load `json:"load,omitzero"`
 
 	LastRefusal *Refusal `json:"last_refusal,omitempty"`
 
@@ -109,6 +114,17 @@ type Group struct {
 	Resources []Part `json:"resources,omitempty"`
 	// Namespaces does the same for a group of a rule with per: label.
 	Namespaces []Part `json:"namespaces,omitempty"`
+}
+
+// Load is what calls through this replica have asked of etcd since it started.
+type Load struct {
+	Requests  uint64 `json:"requests"`
+	ReadBytes uint64 `json:"read_bytes"`
+	// The rest is counted only under a max_concurrency.
+	SeatsInUse    int64   `json:"seats_in_use,omitempty"`
+	Waiting       int     `json:"waiting,omitempty"`
+	Waits         uint64  `json:"waits,omitempty"` // in warn mode, the calls that would have waited
+	WaitedSeconds float64 `json:"waited_seconds,omitempty"`
 }
 
 // Violations counts the writes that did not fit one limit.

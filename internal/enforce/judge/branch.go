@@ -108,7 +108,7 @@ func (b *branch) read(ops []Op, guards []Guard, allowed *int) error {
 			b.direct[direct].certain = true
 			b.direct[direct].erased = erasedFrom != nil && bytes.Compare(op.Key, erasedFrom) >= 0
 		case Delete:
-			s := deleteSpan(op)
+			s := opSpan(op.Key, op.End)
 			b.deletes = append(b.deletes, s)
 			if s.end == nil && (erasedFrom == nil || bytes.Compare(s.start, erasedFrom) < 0) {
 				erasedFrom = s.start

@@ -5,6 +5,7 @@
 //	It is told of      through
 //	the time           SetTime, Tick
 //	a write            Submit, then Decide until nothing more is needed
+//	any call           Enter, Leave
 //	an outcome         Committed, Ended, Unknown, Release
 //	a revision         Apply, EndRevision, Replace, AskingHead, Head
 //	etcd's size        WantsSample, Sampled

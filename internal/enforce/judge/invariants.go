@@ -42,6 +42,7 @@ func (j *Judge) checkInvariants() {
 	}
 	for _, a := range j.accounts {
 		must(a.extra == extra[a], "a group's charge is the sum of its keys'")
+		must(len(a.seats.queue) == 0 || a.seats.taken > 0, "nobody waits in a group whose seats are all free")
 		must(a.asked == asked[a], "an account sums the demands of its holds")
 		must(!slices.ContainsFunc(a.queue, func(t *Ticket) bool { return t.phase != arriving }), "only undecided writes queue")
 		must(!slices.ContainsFunc(a.claims, func(t *Ticket) bool { return t.phase == released }), "a claim ends with its write")

@@ -41,6 +41,8 @@ type Judge struct {
 	awaiting []*Ticket // committed, by revision
 	expiring []*Ticket // admitted, with no revision to wait for yet
 
+	unseated map[*Call]struct{} // the calls that wait for a seat
+
 	ready   Ready
 	matches keyspace.Matches
 	pseudo  [1]keyspace.Match
@@ -54,7 +56,9 @@ type Ready struct {
 	Woken      []*Ticket // decide these again, if they wait for their Turn
 	Upheaval   bool      // decide every waiting write again
 	Progressed bool      // decide those again that wait to CatchUp
-	WantsHead  bool      // read etcd's revision soon: AskingHead, then Head
+	Seated     []*Call   // these have their seats now
+	NewPolicy  bool
+	WantsHead  bool // read etcd's revision soon: AskingHead, then Head
 }
 
 // New returns a Judge whose ledger is empty and stale.
@@ -69,6 +73,7 @@ func New(rules *keyspace.Rules, now time.Time) *Judge {
 		accounts:  map[string]*account{},
 		floors:    map[string]accounting.Floor{},
 		debts:     map[string]debt{},
+		unseated:  map[*Call]struct{}{},
 		keys:      map[string]*heldKey{},
 	}
 }
@@ -80,7 +85,7 @@ func (j *Judge) Ready() Ready {
 		j.checkInvariants()
 	}
 	ready := j.ready
-	j.ready = Ready{Woken: ready.Woken[:0]}
+	j.ready = Ready{Woken: ready.Woken[:0], Seated: ready.Seated[:0]}
 	return ready
 }
 
@@ -132,5 +137,6 @@ func (j *Judge) newEpoch() {
 		k.leaveGroups()
 		j.joinGroups(k, []byte(k.name))
 	}
-	j.ready.Upheaval = true
+	j.reseat()
+	j.ready.Upheaval, j.ready.NewPolicy = true, true
 }

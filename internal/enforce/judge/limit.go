@@ -53,11 +53,12 @@ func (ofRule) hard(_ *Judge, a *account) bool { return a.hard() }
 type memory struct {
 	bucket      bucket
 	earmarks    earmarks
+	seats       seats
 	pacing      pacing
 	unconfirmed tally
 }
 
 // blank reports whether the group can be forgotten without gaining by it.
 func (a *account) blank(j *Judge) bool {
-	return a.bucket.full(a.limits.Rate, j.now) && len(a.pacing.waiting) == 0
+	return a.bucket.full(a.limits.Rate, j.now) && len(a.pacing.waiting) == 0 && a.seats.taken == 0
 }

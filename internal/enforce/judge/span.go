@@ -14,14 +14,15 @@ func keySpan(key []byte) span {
 	return span{end[:len(key)], end}
 }
 
-func deleteSpan(op Op) span {
-	switch string(op.End) {
+// opSpan reads a key and a range_end as etcd does.
+func opSpan(key, end []byte) span {
+	switch string(end) {
 	case "":
-		return keySpan(op.Key)
+		return keySpan(key)
 	case "\x00":
-		return span{start: append([]byte{}, op.Key...)}
+		return span{start: append([]byte{}, key...)}
 	}
-	return span{bytes.Clone(op.Key), bytes.Clone(op.End)}
+	return span{bytes.Clone(key), bytes.Clone(end)}
 }
 
 type spans []span

@@ -1,0 +1,66 @@
+package activity
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"time"
+)
+
+// maxLoadName keeps reads of invented groups from filling memory between sweeps.
+const maxLoadName = 4096
+
+// Load is what calls through this proxy have asked of etcd since it started.
+type Load struct {
+	Requests  uint64
+	ReadBytes uint64        // of the replies
+	Waits     uint64        // calls that waited for a seat, or would have in hard mode
+	Waited    time.Duration // by those, in all
+}
+
+// Loads has each group's Load. The group "" is the reads that lie in no one group.
+// It has a lock of its own, which keeps reads out of the watch's way.
+type Loads struct {
+	mu     sync.Mutex
+	groups map[string]*Load
+}
+
+// Add counts more load for a group.
+func (l *Loads) Add(group string, more Load) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	sum := l.groups[group]
+	if sum == nil {
+		if sum = new(Load); l.groups == nil {
+			l.groups = map[string]*Load{}
+		}
+		if len(group) <= maxLoadName {
+			l.groups[group] = sum
+		}
+	}
+	*sum = Load{sum.Requests + more.Requests, sum.ReadBytes + more.ReadBytes, sum.Waits + more.Waits, sum.Waited + more.Waited}
+}
+
+// Of returns a group's load.
+func (l *Loads) Of(group string) Load {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if sum := l.groups[group]; sum != nil {
+		return *sum
+	}
+	return Load{}
+}
+
+// Sweep forgets the groups that are not known.
+func (l *Loads) Sweep(known func(group string) bool) {
+	l.mu.Lock()
+	names := slices.Collect(maps.Keys(l.groups))
+	l.mu.Unlock()
+	for _, name := range names {
+		if name != "" && !known(name) {
+			l.mu.Lock()
+			delete(l.groups, name)
+			l.mu.Unlock()
+		}
+	}
+}

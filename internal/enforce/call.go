@@ -1,0 +1,104 @@
+package enforce
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/quotaproxy/quotaproxy/internal/activity"
+	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+	"github.com/quotaproxy/quotaproxy/internal/pace"
+)
+
+const sweepLoadsEvery = 5 * time.Second
+
+// Access is one operation of a call, as far as it loads etcd.
+type Access = judge.Access
+
+// Call is a unary request on its way to etcd. It must be ended with End.
+type Call struct {
+	*judge.Call
+	e       *Enforcer
+	reads   bool
+	limited bool // some group had seats when it arrived
+	entered bool
+	waited  time.Duration
+}
+
+// callPolicy is what a call needs of the policy. It is read without the lock, so
+// that where no group has seats, a read never waits for the judge.
+type callPolicy struct {
+	rules   *keyspace.Rules
+	limited bool
+}
+
+var matchBuffers = sync.Pool{New: func() any { return new(keyspace.Matches) }}
+
+// NewCall sorts a call's accesses into groups. They must not change until End.
+func (e *Enforcer) NewCall(accesses []Access) *Call {
+	policy, buf := e.callPolicy.Load(), matchBuffers.Get().(*keyspace.Matches)
+	defer matchBuffers.Put(buf)
+	return &Call{
+		Call: judge.NewCall(policy.rules, accesses, buf), e: e, limited: policy.limited,
+		reads: len(accesses) > 0 && !slices.ContainsFunc(accesses, func(a Access) bool { return a.Writes }),
+	}
+}
+
+// Limited reports whether the call may have to take a seat.
+func (c *Call) Limited() bool { return c.limited && len(c.Visits) > 0 }
+
+// Sit returns once the call has its seats. Unless the call is Authorized,
+// authorize is called before it takes one in a hard group. The error is ctx's or
+// authorize's.
+func (c *Call) Sit(ctx context.Context, authorize func(context.Context) error) error {
+	var seated signal
+	enter := func(j *judge.Judge) {
+		need := j.Enter(c.Call)
+		if c.entered = need != judge.Authorization; need == judge.Turn {
+			seated = make(signal, 1)
+			c.e.standing[c.Call] = seated
+		}
+	}
+	if c.e.with(enter); !c.entered {
+		if err := authorize(ctx); err != nil {
+			return err
+		}
+		c.Authorized = true
+		c.e.with(enter)
+	}
+	if seated == nil {
+		return nil
+	}
+	began := time.Now()
+	sleep(ctx, seated, time.Time{})
+	c.waited = time.Since(began)
+	return ctx.Err()
+}
+
+// End gives back the call's seats, and counts it with the bytes of its reply.
+func (c *Call) End(replyBytes int) {
+	if c.entered {
+		c.e.with(func(j *judge.Judge) {
+			delete(c.e.standing, c.Call)
+			j.Leave(c.Call)
+		})
+	}
+	load := activity.Load{Requests: 1, ReadBytes: uint64(replyBytes)}
+	if len(c.Visits) == 0 && c.reads {
+		c.e.loads.Add("", load)
+	}
+	for _, v := range c.Visits {
+		if load.Waits, load.Waited = 0, 0; v.Waited {
+			load.Waits, load.Waited = 1, c.waited
+		}
+		c.e.loads.Add(v.Group, load)
+	}
+}
+
+func (e *Enforcer) sweepLoads(ctx context.Context) {
+	for ; ctx.Err() == nil; pace.Sleep(ctx, sweepLoadsEvery) {
+		e.loads.Sweep(func(group string) bool { return e.exists(group) || e.activity.Knows(group) })
+	}
+}

@@ -1,0 +1,123 @@
+package proxy
+
+import (
+	"context"
+	"crypto/sha256"
+	"sync"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/mem"
+
+	"github.com/quotaproxy/quotaproxy/internal/enforce"
+	"github.com/quotaproxy/quotaproxy/internal/proxy/wire"
+)
+
+// serveAccess forwards a Range or a DeleteRange in its turn.
+func (s *Server) serveAccess(ctx context.Context, c *call) error {
+	parse := wire.RangeAccess
+	if c.method.kind == deletion {
+		parse = wire.DeleteAccess
+	}
+	request := c.request.data.MaterializeToBuffer(mem.DefaultBufferPool())
+	defer request.Free()
+	seats := s.enforcer.NewCall([]enforce.Access{parse(request.ReadOnlyData())})
+	defer func() { seats.End(c.reply.data.Len()) }()
+	if err := s.sit(ctx, c, seats); err != nil {
+		return err
+	}
+	if err := c.forward(ctx); err != nil {
+		return forClient(ctx, err)
+	}
+	return nil
+}
+
+// sit returns once c has its seats, or else the status for the client.
+func (s *Server) sit(ctx context.Context, c *call, seats *enforce.Call) error {
+	if !seats.Limited() {
+		return nil
+	}
+	seats.Authorized = s.rights.authIsOff(c)
+	return s.admitting(ctx, func(ctx context.Context) error {
+		return seats.Sit(ctx, func(ctx context.Context) error { return s.rights.checkVisits(ctx, c, seats) })
+	})
+}
+
+// authIsOff reports whether auth was off a short while ago. For seats that is
+// enough, and asking each second would show in every tenant's latency.
+func (r *rights) authIsOff(c *call) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return !r.authOn && !c.hasToken() && time.Since(r.authUntil) < authOnTTL
+}
+
+// checkVisits returns nil if the caller has some right in each of a call's groups.
+// Without that, anyone could keep a group's seats busy with calls that etcd denies.
+func (r *rights) checkVisits(ctx context.Context, c *call, seats *enforce.Call) error {
+	if on, err := r.authIsOn(ctx, c); err != nil || !on {
+		return err
+	}
+	caller, err := grantFor(c, &pb.TxnRequest{})
+	if err != nil {
+		return err
+	}
+	for _, v := range seats.Visits {
+		g := grant(sha256.Sum256(append(caller[:], v.Group...)))
+		if r.granted(g) {
+			continue
+		}
+		a := v.Accesses[0]
+		op := rangeOp(&pb.RangeRequest{Key: a.Key, RangeEnd: a.End, Serializable: true})
+		if a.Writes {
+			op = &pb.RequestOp{Request: &pb.RequestOp_RequestDeleteRange{RequestDeleteRange: &pb.DeleteRangeRequest{Key: a.Key, RangeEnd: a.End}}}
+		}
+		if err := c.probe(ctx, []*pb.RequestOp{op}); err != nil {
+			return err
+		}
+		r.remember(g, grantTTL)
+	}
+	return nil
+}
+
+// rangeStream is a RangeStream to etcd, which takes seats as a Range does.
+type rangeStream struct {
+	grpc.ClientStream
+	server *Server
+	call   *call
+	ctx    context.Context // ends with the stream
+
+	mu    sync.Mutex
+	sent  bool
+	bytes int
+}
+
+func (r *rangeStream) SendMsg(request any) error {
+	r.mu.Lock()
+	first := !r.sent
+	r.sent = true
+	r.mu.Unlock()
+	if m, ok := request.(*message); ok && first {
+		seats := r.server.enforcer.NewCall([]enforce.Access{wire.RangeAccess(m.data.Materialize())})
+		err := r.server.sit(r.ctx, r.call, seats)
+		context.AfterFunc(r.ctx, func() {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			seats.End(r.bytes)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return r.ClientStream.SendMsg(request)
+}
+
+func (r *rangeStream) RecvMsg(reply any) error {
+	err := r.ClientStream.RecvMsg(reply)
+	if m, ok := reply.(*message); ok && err == nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.bytes += m.data.Len()
+	}
+	return err
+}
