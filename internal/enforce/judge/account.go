@@ -11,9 +11,10 @@ type account struct {
 	epoch  uint64
 	limits keyspace.Limits
 
-	keys  []*heldKey // those that are in the group, in no order
-	extra usage      // charge minus usage: the sum of those keys' extra
-	asked amounts    // the sum of the demands of admitted writes, unless their outcome is unknown
+	keys     []*heldKey // those that are in the group, in no order
+	extra    usage      // charge minus usage: the sum of those keys' extra
+	exposure usage      // the sum of those keys' exposure
+	asked    amounts    // the sum of the demands of admitted writes, unless their outcome is unknown
 
 	queue  []*Ticket // waiting for room, in line
 	claims []*Ticket // spending credit here, or waiting to

@@ -40,6 +40,9 @@ type member struct {
 // extra returns the key's charge minus its usage.
 func (k *heldKey) extra() usage { return growthTo(k.entry.Size, k.peak) }
 
+// exposure returns the most that the admitted puts can add, whoever deletes the key first.
+func (k *heldKey) exposure() usage { return growthTo(0, k.peak) }
+
 // growthTo returns what a key adds by going from one size to another, where 0
 // is absent. Shrinking adds nothing.
 func growthTo(from, to int64) usage {
@@ -54,12 +57,15 @@ func growthTo(from, to int64) usage {
 
 // update changes what the key's charge depends on, and its groups' charge with it.
 func (k *heldKey) update(entry accounting.Entry, peak int64) {
-	before := k.extra()
+	extra, exposure := k.extra(), k.exposure()
 	k.entry, k.peak = entry, peak
-	delta := k.extra().Sub(before)
 	for _, m := range k.members {
-		m.account.extra = m.account.extra.Add(delta)
+		m.account.add(k.extra().Sub(extra), k.exposure().Sub(exposure))
 	}
+}
+
+func (a *account) add(extra, exposure usage) {
+	a.extra, a.exposure = a.extra.Add(extra), a.exposure.Add(exposure)
 }
 
 // pin resolves p's key once, and keeps that current until p is released.
@@ -90,7 +96,7 @@ func (j *Judge) joinGroups(k *heldKey, name []byte) {
 	k.members, k.kind = nil, j.policy.Rules.KindOf(name, &j.matches)
 	for _, m := range j.groupsOf(name) {
 		a := j.account(m.Group)
-		a.extra = a.extra.Add(k.extra())
+		a.add(k.extra(), k.exposure())
 		k.members = append(k.members, member{a, m.Object.Kind(), len(a.keys)})
 		a.keys = append(a.keys, k)
 	}
@@ -109,7 +115,7 @@ func (j *Judge) groupsOf(key []byte) []keyspace.Match {
 func (k *heldKey) leaveGroups() {
 	for _, m := range k.members {
 		m.account.letGo(m.at)
-		m.account.extra = m.account.extra.Sub(k.extra())
+		m.account.add(usage{}.Sub(k.extra()), usage{}.Sub(k.exposure()))
 	}
 }
 

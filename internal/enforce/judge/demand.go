@@ -10,6 +10,7 @@ type demand struct {
 	asks      amounts
 	growth    usage          // against the ledger; shrinks and deletes do not lessen it
 	raise     usage          // against the charge
+	exposure  usage          // against the keys' exposure
 	class     keyspace.Class // the lowest among the puts that grow; Mark if none does
 	untrusted bool           // some put may run on a version that the ledger lacks
 }
@@ -20,6 +21,7 @@ func (j *Judge) demand(p *put, m member) demand {
 		account:   m.account,
 		growth:    growthTo(before.Size, size),
 		raise:     growthTo(max(before.Size, p.key.peak), size),
+		exposure:  growthTo(p.key.peak, size),
 		class:     keyspace.Mark,
 		untrusted: size > 0 && !p.trusted(),
 	}
@@ -38,7 +40,7 @@ func (d *demand) add(o *demand) {
 	for l := range d.asks {
 		d.asks[l] += o.asks[l]
 	}
-	d.growth, d.raise = d.growth.Add(o.growth), d.raise.Add(o.raise)
+	d.growth, d.raise, d.exposure = d.growth.Add(o.growth), d.raise.Add(o.raise), d.exposure.Add(o.exposure)
 	d.class, d.untrusted = min(d.class, o.class), d.untrusted || o.untrusted
 }
 
@@ -47,7 +49,7 @@ func (d *demand) widen(o *demand) {
 	for l := range d.asks {
 		d.asks[l] = max(d.asks[l], o.asks[l])
 	}
-	d.growth, d.raise = d.growth.Max(o.growth), d.raise.Max(o.raise)
+	d.growth, d.raise, d.exposure = d.growth.Max(o.growth), d.raise.Max(o.raise), d.exposure.Max(o.exposure)
 	d.class, d.untrusted = min(d.class, o.class), d.untrusted || o.untrusted
 }
 

@@ -19,6 +19,7 @@ func (j *Judge) checkInvariants() {
 		}
 	}
 	admitted, extra, asked := map[*Ticket]bool{}, map[*account]usage{}, map[*account]amounts{}
+	exposure := map[*account]usage{}
 	for name, k := range j.keys {
 		entry, _ := j.ledger.Index().Get([]byte(name))
 		must(k.entry == entry && k.pins > 0, "a held key is pinned, and has the ledger's entry")
@@ -30,6 +31,7 @@ func (j *Judge) checkInvariants() {
 		for _, m := range k.members {
 			must(j.accounts[m.account.name] == m.account && m.account.keys[m.at] == k, "a key and its accounts point at each other")
 			extra[m.account] = extra[m.account].Add(k.extra())
+			exposure[m.account] = exposure[m.account].Add(k.exposure())
 		}
 	}
 	must(len(admitted) == j.holds, "every hold is charged")
@@ -43,6 +45,7 @@ func (j *Judge) checkInvariants() {
 	for _, a := range j.accounts {
 		must(a.extra == extra[a], "a group's charge is the sum of its keys'")
 		must(len(a.seats.queue) == 0 || a.seats.taken > 0, "nobody waits in a group whose seats are all free")
+		must(a.exposure == exposure[a], "a group's exposure is the sum of its keys'")
 		must(a.asked == asked[a], "an account sums the demands of its holds")
 		must(!slices.ContainsFunc(a.queue, func(t *Ticket) bool { return t.phase != arriving }), "only undecided writes queue")
 		must(!slices.ContainsFunc(a.claims, func(t *Ticket) bool { return t.phase == released }), "a claim ends with its write")

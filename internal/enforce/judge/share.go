@@ -6,6 +6,14 @@ import "github.com/quotaproxy/quotaproxy/internal/keyspace"
 // only from the watch, so each could fill the same room. A replica therefore
 // admits no more than 1% of the limit, or one write, before the watch has
 // confirmed it. That bounds how far they can overshoot together.
+//
+// There are two upper bounds on what the unconfirmed writes can add, and either
+// will do. One sums what each write asks, and is the lower when compares protect
+// them. The other is the group's exposure, which counts each key once, and is
+// the lower when many writes are to one key.
+//
+// A group that looks empty gets no larger share. While this replica's writes are
+// on their way, another can fill the group, one confirmed share after the next.
 type share struct{ *space }
 
 func shareOf(limit int64) int64 { return limit / 100 }
@@ -24,7 +32,9 @@ func (s share) check(j *Judge, d *demand, asked, held int64) (Need, error) {
 		return Nothing, nil
 	case d.class == keyspace.Mark && (!d.untrusted || d.ticket().late): // nothing grows but by a mark
 		return Nothing, nil
-	case held == 0 || held+asked <= shareOf(s.limit(&d.account.limits)):
+	}
+	share, exposure := shareOf(s.limit(&d.account.limits)), s.of(d.account.exposure.Add(d.exposure))
+	if held == 0 || held+asked <= share || exposure <= max(share, asked) {
 		return d.inTurn()
 	}
 	return d.waitForRoom()
