@@ -42,7 +42,7 @@ soak:
 
 bench: build
 	test/etcd/build.sh 3.7 .tools/etcd/3.7
-	go run ./bench $(ARGS)
+	apiserver=$$(scripts/tool kube-apiserver) && go run ./bench -kube-apiserver "$$apiserver" $(ARGS)
 
 clean:
 	rm -rf bin dist .tools

@@ -28,12 +28,12 @@ func benchBacklogs(l *lab) error {
 		{revisions: 80_000, keysEach: 1},
 		{revisions: 4000, keysEach: 100},
 	} {
-		for range heavyRounds {
+		for range l.heavyRounds() {
 			if err := l.timeBacklog(b); err != nil {
 				return err
 			}
 		}
-		row(fmt.Sprint(b.revisions), fmt.Sprint(b.keysEach), fmt.Sprintf("%d of %d", b.scans, heavyRounds),
+		row(fmt.Sprint(b.revisions), fmt.Sprint(b.keysEach), fmt.Sprintf("%d of %d", b.scans, l.heavyRounds()),
 			b.ready.median(2), b.first.median(2), b.etcdCPU.median(2), b.slowestMillis.median(0))
 	}
 	return nil

@@ -2,13 +2,13 @@ package main
 
 import (
 	"fmt"
-	"io"
 	"math"
 	"strconv"
 	"strings"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 )
 
@@ -43,29 +43,41 @@ func (l *lab) startCluster(size int) (members []*etcd, err error) {
 		initial[i] = fmt.Sprintf("%d=http://%s", i, peer)
 	}
 	for i, e := range members {
-		// Waiting for the disk would hide what a proxy costs.
-		e.process, err = l.start("etcd", nil, l.etcd, "--unsafe-no-fsync", "--data-dir="+l.newPath("etcd"), "--log-level=error",
-			"--quota-backend-bytes=8589934592", "--listen-client-urls=http://"+e.address, "--advertise-client-urls=http://"+e.address,
+		args := []string{"--unsafe-no-fsync"} // waiting for the disk would hide what a proxy costs
+		if l.secure != nil {
+			args = []string{"--cert-file=" + l.secure.certFile, "--key-file=" + l.secure.keyFile}
+		}
+		e.process, err = l.start("etcd", nil, l.etcd, append(args, "--data-dir="+l.newPath("etcd"), "--log-level=error",
+			"--quota-backend-bytes=8589934592", "--compaction-batch-limit=100000",
+			"--listen-client-urls="+l.url(e.address), "--advertise-client-urls="+l.url(e.address),
 			"--listen-peer-urls=http://"+peers[i], "--initial-advertise-peer-urls=http://"+peers[i],
-			"--name="+strconv.Itoa(i), "--initial-cluster="+strings.Join(initial, ","))
+			"--name="+strconv.Itoa(i), "--initial-cluster="+strings.Join(initial, ","))...)
 		if err != nil {
 			return nil, err
 		}
 	}
 	for _, e := range members {
-		if err := l.await(e.process, func() error { return l.fetch(e.address, "/readyz", io.Discard) }); err != nil {
-			return nil, err
-		}
 		if e.conn, err = l.dial(e.address); err != nil {
 			return nil, err
 		}
 		e.kv = pb.NewKVClient(e.conn)
+		if err := l.await(e.process, func() error {
+			e.conn.ResetConnectBackoff()
+			_, err := e.kv.Range(l.ctx, &pb.RangeRequest{Key: []byte("ready")})
+			return err
+		}); err != nil {
+			return nil, err
+		}
 	}
 	return members, nil
 }
 
 func (l *lab) dial(address string) (*grpc.ClientConn, error) {
-	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(insecure.NewCredentials()),
+	creds := insecure.NewCredentials()
+	if l.secure != nil {
+		creds = credentials.NewTLS(l.secure.client)
+	}
+	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(creds),
 		grpc.WithNoProxy(), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)))
 	if err == nil {
 		l.cleanups = append(l.cleanups, func() { _ = conn.Close() })

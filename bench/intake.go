@@ -51,7 +51,7 @@ func benchIntake(l *lab) error {
 		send func(p *path, client int) error
 	}{{"gRPC with gzip", overGRPC(grpc.UseCompressor(gzip.Name))}, {"gRPC", overGRPC()}, {"JSON", overJSON}} {
 		var peaks, times sample
-		for range min(l.fewRounds(), 3) {
+		for range l.heavyRounds() {
 			p, err := l.open(quotaproxy, e) // afresh, since a peak never falls
 			if err != nil {
 				return err

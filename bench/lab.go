@@ -22,6 +22,7 @@ type lab struct {
 	options
 	ctx      context.Context
 	dir      string
+	secure   *certificate // nil: no TLS, and no fsync
 	names    int
 	seeds    atomic.Uint64
 	cleanups []func()
@@ -43,7 +44,10 @@ func inLab(ctx context.Context, o options, run func(*lab) error) error {
 }
 
 // fewRounds is for measurements that take seconds each.
-func (l *lab) fewRounds() int { return (l.rounds + 4) / 5 }
+func (l *lab) fewRounds() int { return (l.rounds + 5) / 6 }
+
+// heavyRounds is for measurements that start new processes each time.
+func (l *lab) heavyRounds() int { return (l.rounds + 19) / 20 }
 
 // newPath returns the path of a file that does not exist yet.
 func (l *lab) newPath(kind string) string {

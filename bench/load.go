@@ -11,7 +11,11 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-const manyClients = 64
+const (
+	manyClients = 64
+	// writeEvery leaves the cores mostly free, so that a slow write is another's doing.
+	writeEvery = 2 * time.Millisecond
+)
 
 // A client sends its next request as soon as the last is answered.
 type client struct {
@@ -113,6 +117,20 @@ func (l *lab) driveUntil(until context.Context, p *path, clients int, send reque
 	s.latencies = slices.Concat(latencies...)
 	slices.Sort(s.latencies)
 	s.count = len(s.latencies)
+	return s, err
+}
+
+// drivePaced runs one client that pauses between writes.
+func (l *lab) drivePaced(until context.Context, c *client, send request) (s slice, err error) {
+	began := time.Now()
+	for more := true; more && err == nil; more = until.Err() == nil {
+		sent := time.Now()
+		err = send(l.ctx, c)
+		s.latencies = append(s.latencies, time.Since(sent))
+		time.Sleep(writeEvery)
+	}
+	slices.Sort(s.latencies)
+	s.took, s.count = time.Since(began), len(s.latencies)
 	return s, err
 }
 

@@ -19,7 +19,11 @@ import (
 
 type options struct {
 	etcd, quotaproxy string
+	apiServer        string
 	against          []string
+	brakeless        []string // those of against that have no brake
+	seats            int
+	update           string
 	rounds           int
 	slice            time.Duration
 	keys             int
@@ -33,6 +37,9 @@ type section struct {
 
 var sections = []section{
 	{"requests", benchRequests},
+	{"loud", benchLoudNeighbour},
+	{"kube", benchKubernetes},
+	{"replicas", benchReplicas},
 	{"large", benchLargeRanges},
 	{"intake", benchIntake},
 	{"outages", benchOutages},
@@ -51,11 +58,18 @@ func main() {
 	var o options
 	flag.StringVar(&o.etcd, "etcd", ".tools/etcd/3.7/etcd", "etcd 3.7's `program`")
 	flag.StringVar(&o.quotaproxy, "quotaproxy", "bin/quotaproxy", "quotaproxy's `program`")
-	flag.Func("against", "another quotaproxy `program` for the requests section to compare with; may be repeated", func(program string) error {
+	flag.Func("against", "another quotaproxy `program` for the sections requests, loud and kube to compare with; may be repeated", func(program string) error {
 		o.against = append(o.against, program)
 		return nil
 	})
-	flag.IntVar(&o.rounds, "rounds", 51, "slices for each path")
+	flag.Func("against-old", "as -against, for a `program` that has no brake", func(program string) error {
+		o.against, o.brakeless = append(o.against, program), append(o.brakeless, program)
+		return nil
+	})
+	flag.StringVar(&o.apiServer, "kube-apiserver", "kube-apiserver", "kube-apiserver's `program`")
+	flag.IntVar(&o.seats, "seats", 16, "max_concurrency in the loud section")
+	flag.StringVar(&o.update, "update", "", "a Markdown `file` in which each table replaces the one with its caption")
+	flag.IntVar(&o.rounds, "rounds", 31, "slices for each path; longer measurements take a fraction of it")
 	flag.DurationVar(&o.slice, "slice", 100*time.Millisecond, "length of a slice")
 	flag.IntVar(&o.keys, "keys", 1_000_000, "keys in the large ledger")
 	flag.StringVar(&o.profiles, "profiles", "", "`directory` for quotaproxy's CPU profiles; taking them slows it")
@@ -107,7 +121,10 @@ func run(o options, chosen []string) error {
 			return fmt.Errorf("%s: %w", s.name, err)
 		}
 		share := (stolenTime() - stolen).Seconds() / time.Since(began).Seconds() / float64(runtime.NumCPU())
-		fmt.Printf("\nThe hypervisor took %.1f%% of the cores during %s.\n", 100*share, s.name)
+		fmt.Printf("\nSection %s took %.0f s, and the hypervisor %.1f%% of the cores.\n", s.name, time.Since(began).Seconds(), 100*share)
+		if err := updateFile(o.update); err != nil {
+			return err
+		}
 	}
 	return nil
 }

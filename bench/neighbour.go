@@ -22,7 +22,7 @@ func benchNeighbour(l *lab) error {
 		return err
 	}
 	// The neighbour is one client among 65, and needs longer for a p99.
-	l.slice, l.rounds = 20*l.slice, l.fewRounds()
+	l.slice, l.rounds = 10*l.slice, l.fewRounds()
 	floods := []request{creates("roomy", codes.OK), creates(fullNamespace, codes.ResourceExhausted)}
 	rates := make([]sample, len(floods))
 	all, err := l.alternate(len(floods), func(i int) (neighbour slice, err error) {

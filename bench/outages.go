@@ -34,7 +34,7 @@ func benchOutages(l *lab) error {
 		{"the member is frozen, and was the leader", sickMember(true, freeze)},
 	} {
 		var gaps sample
-		for range min(l.fewRounds(), 5) {
+		for range l.heavyRounds() {
 			if err := inLab(l.ctx, l.options, func(l *lab) error {
 				gap, err := l.longestGap(o.prepare)
 				gaps = append(gaps, gap.Seconds())

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"net"
@@ -35,6 +36,14 @@ var (
 	routes  = []route{direct, gateway, grpcProxy, tunedProxy, quotaproxy}
 	proxies = routes[1:]
 )
+
+// otherBuilds returns the routes that -against names.
+func (o options) otherBuilds() (builds []route) {
+	for _, program := range o.against {
+		builds = append(builds, route(program))
+	}
+	return builds
+}
 
 // path is a route that is running.
 type path struct {
@@ -73,7 +82,7 @@ func (l *lab) open(r route, e *etcd) (p *path, err error) {
 		return l.openQuotaproxy(e, settings{dataDir: l.newPath("checkpoint")})
 	}
 	if slices.Contains(l.against, string(r)) {
-		return l.openProgram(r, string(r), e, settings{dataDir: l.newPath("checkpoint")})
+		return l.openProgram(r, string(r), e, settings{dataDir: l.newPath("checkpoint"), noBrake: slices.Contains(l.brakeless, string(r))})
 	}
 	p = &path{route: r, etcd: e, address: e.address}
 	if r == direct {
@@ -124,10 +133,15 @@ type settings struct {
 	dataDir    string
 	extraRules int
 	extra      string // top-level YAML
+	tenants    string // the limits of the rule for /t/, if not the usual
+	noBrake    bool
 }
 
 func (s settings) yaml() []byte {
 	var b strings.Builder
+	if !s.noBrake {
+		b.WriteString("database: {mode: hard}\n")
+	}
 	fmt.Fprintf(&b, `%s
 data_dir: %q
 admin: {pprof: true}
@@ -139,8 +153,8 @@ quotas:
     max_keys: 10000000
     overrides: [{match: %s, max_bytes: 0}]
   - {name: cluster, kubernetes: {prefix: /registry, per: cluster}, mode: hard, max_bytes: 6GiB}
-  - {name: tenants, prefixes: ["/t/{tenant}/"], mode: hard, max_bytes: 1GiB}
-`, s.extra, s.dataDir, fullNamespace)
+  - {name: tenants, prefixes: ["/t/{tenant}/"], mode: hard, %s}
+`, s.extra, s.dataDir, fullNamespace, cmp.Or(s.tenants, "max_bytes: 1GiB"))
 	for i := range s.extraRules {
 		// Beside the keys in use, so that matching has to tell them apart.
 		fmt.Fprintf(&b, "  - {name: rule%d, prefixes: [/registry/configmaps/ns-%05d-other/], mode: hard, max_bytes: 1GiB}\n", i, i*10)
@@ -158,11 +172,14 @@ func (l *lab) openProgram(r route, program string, e *etcd, s settings) (p *path
 	if err := freeAddresses(&p.address, &p.admin); err != nil {
 		return nil, err
 	}
+	if c := l.secure; c != nil {
+		s.extra += fmt.Sprintf("\ntls: {cert_file: %[1]q, key_file: %[2]q}\netcd: {tls: {ca_file: %[1]q}}", c.certFile, c.keyFile)
+	}
 	if err := os.WriteFile(p.configFile, s.yaml(), 0o600); err != nil {
 		return nil, err
 	}
 	if p.proxy, err = l.start(string(r), nil, program, "serve", "--config", p.configFile,
-		"--listen", p.address, "--admin-listen", p.admin, "--endpoints", "http://"+e.address); err != nil {
+		"--listen", p.address, "--admin-listen", p.admin, "--endpoints", l.url(e.address)); err != nil {
 		return nil, err
 	}
 	if err := l.await(p.proxy, func() error { return l.fetch(p.admin, "/readyz", io.Discard) }); err != nil {

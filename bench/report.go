@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"slices"
-	"strings"
 )
 
 // series is one contender's slices, by round.
@@ -62,11 +61,3 @@ func (s sample) median(decimals int) string { return fmt.Sprintf("%.*f", decimal
 func (s sample) spread(decimals int) string {
 	return fmt.Sprintf("%s (%.*f–%.*f)", s.median(decimals), decimals, s.quantile(0.25), decimals, s.quantile(0.75))
 }
-
-func table(title string, columns ...string) {
-	fmt.Printf("\n### %s\n\n", title)
-	row(columns...)
-	fmt.Println("|" + strings.Repeat("---|", len(columns)))
-}
-
-func row(cells ...string) { fmt.Println("| " + strings.Join(cells, " | ") + " |") }

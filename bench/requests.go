@@ -18,11 +18,7 @@ var workloads = []workload{
 }
 
 func benchRequests(l *lab) error {
-	compared := slices.Clone(routes)
-	for _, program := range l.against {
-		compared = append(compared, route(program))
-	}
-	paths, err := l.openEach(compared)
+	paths, err := l.openEach(slices.Concat(routes, l.otherBuilds()))
 	if err != nil {
 		return err
 	}
@@ -70,7 +66,7 @@ func (l *lab) compareRequests(name string, clients int, paths []*path, requests 
 		reportAgainst(all[ours], l.against, all[len(routes):])
 	}
 	return l.profile(paths[ours], fmt.Sprint(name, " ", clients), func() error {
-		_, err := measure(ours)
+		_, err := l.drive(paths[ours], clients, requests[ours])
 		return err
 	})
 }

@@ -16,7 +16,6 @@ const (
 	manyGroups = 10_000
 	manyRules  = 1000
 	baseRules  = 3
-	starts     = 5
 
 	checkpointEvery = 2 * time.Second
 )
@@ -58,7 +57,7 @@ func benchScale(l *lab) error {
 		if err := l.fill(g); err != nil {
 			return err
 		}
-		for range starts {
+		for range l.heavyRounds() + 1 {
 			if err := l.timeStarts(g); err != nil {
 				return err
 			}

@@ -13,11 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-const (
-	stallLimit = 10 * time.Millisecond
-	// writeEvery leaves the cores mostly free, so that a slow write is the chore's doing.
-	writeEvery = 2 * time.Millisecond
-)
+const stallLimit = 10 * time.Millisecond
 
 // A chore is work on the whole ledger that writes must not wait for.
 type chore struct {
@@ -80,7 +76,7 @@ func benchStalls(l *lab) error {
 	return l.timeWrites(chore{"audit, and the wait for it", p, func() error {
 		audits++
 		return l.await(p.proxy, func() error { return contains(p.proxy.log(), "audit found the ledger exact", audits) })
-	}}, starts, straight, g.objects)
+	}}, l.heavyRounds(), straight, g.objects)
 }
 
 func contains(text, part string, times int) error {
@@ -99,7 +95,7 @@ func (l *lab) timeWrites(c chore, rounds int, straight *path, o *objects) error 
 		var group errgroup.Group
 		for i, p := range []*path{c.path, straight} {
 			group.Go(func() error {
-				s, err := l.drivePaced(until, p, i, updates(o, smallValue))
+				s, err := l.drivePaced(until, l.newClient(p, i, 2), updates(o, smallValue))
 				all[i] = append(all[i], s)
 				return err
 			})
@@ -124,19 +120,4 @@ func (l *lab) timeWrites(c chore, rounds int, straight *path, o *objects) error 
 	}
 	row(append(cells, fmt.Sprintf("%.0f", c.path.proxy.peakMiB()))...)
 	return nil
-}
-
-// drivePaced is one of two clients that pause between writes.
-func (l *lab) drivePaced(until context.Context, p *path, id int, send request) (s slice, err error) {
-	c := l.newClient(p, id, 2)
-	began := time.Now()
-	for more := true; more && err == nil; more = until.Err() == nil {
-		sent := time.Now()
-		err = send(l.ctx, c)
-		s.latencies = append(s.latencies, time.Since(sent))
-		time.Sleep(writeEvery)
-	}
-	slices.Sort(s.latencies)
-	s.took, s.count = time.Since(began), len(s.latencies)
-	return s, err
 }

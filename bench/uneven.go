@@ -27,7 +27,7 @@ func benchUnevenScans(l *lab) error {
 		}
 		before := e.peakMiB()
 		var ready, peaks sample
-		for range heavyRounds {
+		for range l.heavyRounds() {
 			p, err := l.timeStart(e, settings{}, &ready)
 			if err != nil {
 				return err

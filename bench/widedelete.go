@@ -18,8 +18,6 @@ import (
 const (
 	wideKeys  = 100_000
 	wideLease = 1
-	// heavyRounds is for measurements that must fill a new etcd each time.
-	heavyRounds = 3
 )
 
 var wideStart, wideEnd = []byte("/t/wide/"), []byte("/t/wide0")
@@ -64,7 +62,7 @@ func benchWideDeletes(l *lab) error {
 			return err
 		}},
 	} {
-		for range heavyRounds {
+		for range l.heavyRounds() {
 			if err := l.timeWideDelete(w); err != nil {
 				return err
 			}
