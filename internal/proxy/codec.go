@@ -18,6 +18,15 @@ func (m *message) free() {
 	m.data = nil
 }
 
+// prefix returns the message's first n bytes, or all of a shorter one.
+func (m *message) prefix(n int) []byte {
+	if len(m.data) == 1 {
+		return m.data[0].ReadOnlyData()[:min(n, m.data.Len())]
+	}
+	joined := make([]byte, n)
+	return joined[:m.data.CopyTo(joined)]
+}
+
 // encode replaces the message.
 func (m *message) encode(from proto.Message) error {
 	encoded, err := proto.Marshal(from)

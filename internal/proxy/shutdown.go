@@ -21,13 +21,38 @@ const admissionTime = time.Second
 // call that is queued or paced has not been sent, and is better off on another
 // replica than keeping this one from restarting.
 func (s *Server) admitting(client context.Context, admit func(context.Context) error) error {
-	ctx, cancel := until(s.overdue, client)
-	defer cancel(nil)
+	ctx := &lazyUntil{stage: s.overdue, parent: client}
+	defer ctx.release()
 	if err := admit(ctx); err != nil {
 		return cmp.Or(endedBy(ctx), admissionStatus(err))
 	}
 	return nil
 }
+
+// lazyUntil calls until on its first use. Most writes never wait, so never use it.
+type lazyUntil struct {
+	stage, parent context.Context
+
+	once   sync.Once
+	made   context.Context
+	cancel context.CancelCauseFunc
+}
+
+func (l *lazyUntil) get() context.Context {
+	l.once.Do(func() { l.made, l.cancel = until(l.stage, l.parent) })
+	return l.made
+}
+
+func (l *lazyUntil) release() {
+	if l.once.Do(func() { l.made = l.parent }); l.cancel != nil {
+		l.cancel(nil)
+	}
+}
+
+func (l *lazyUntil) Deadline() (time.Time, bool) { return l.parent.Deadline() }
+func (l *lazyUntil) Done() <-chan struct{}       { return l.get().Done() }
+func (l *lazyUntil) Err() error                  { return l.get().Err() }
+func (l *lazyUntil) Value(key any) any           { return l.get().Value(key) }
 
 // Shutdown stops accepting, lets calls finish, and ends streams and waiting
 // locks with Unavailable so that their clients resume elsewhere. If ctx ends

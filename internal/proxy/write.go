@@ -77,8 +77,8 @@ func (s *Server) serveWrite(ctx context.Context, c *call) (err error) {
 
 	// A write usually commits even if its client gives up, and only the reply says
 	// when its hold can end. So, once sent, the request outlives the client.
-	detached, cancel := context.WithTimeoutCause(upstream.Detach(ctx), etcdTimeout, errEtcdSilent)
-	defer cancel()
+	detached := upstream.Detach(ctx, etcdTimeout, errEtcdSilent)
+	defer detached.Release()
 	if err := c.forward(detached); err != nil {
 		w.fail(w.ruledOutBy(err), err)
 		return forWriter(ctx, cmp.Or(context.Cause(detached), err))
@@ -140,8 +140,7 @@ func (w *write) fail(notWritten bool, err error) {
 // settle ends the hold by etcd's reply, and returns the refusal if etcd
 // chose a branch that was withheld.
 func (w *write) settle() error {
-	var prefix [wire.ReplyPrefix]byte
-	head := prefix[:w.reply.data.CopyTo(prefix[:])]
+	head := w.reply.prefix(wire.ReplyPrefix)
 	var outcome wire.Outcome
 	if w.method.kind == txn {
 		outcome = wire.TxnReply(head)

@@ -2,12 +2,16 @@ package upstream
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/server/v3/embed"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
 
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
 )
@@ -44,18 +48,53 @@ func TestAWriteIsNotSentAfterItsClientLeft(t *testing.T) {
 			client, leave := context.WithTimeout(t.Context(), 50*time.Millisecond)
 			defer leave()
 			answer := make(chan error, 1)
-			go func() { answer <- put(Detach(client), conn, "late") }()
+			go func() { answer <- put(detach(t, client), conn, "late") }()
 			<-client.Done()
 			unblock()
 			if err := <-answer; !NeverSent(err) {
 				t.Errorf("got %v, want proof that it was not sent", err)
 			}
-			must(t, put(Detach(patient(t)), conn, "wanted"))
+			must(t, put(detach(t, patient(t)), conn, "wanted"))
 			if reply, err := etcd.Client.Get(patient(t), "late"); err != nil || reply.Count != 0 {
 				t.Errorf("etcd has the write: %v, %v", reply, err)
 			}
 		})
 	}
+}
+
+func TestASentWriteOutlivesItsClientUntilTheLimit(t *testing.T) {
+	link := etcdtest.NewLink(t, etcdtest.Start(t).URL)
+	conn := connFor(t, openPlain(t, link.URL), nil)
+	must(t, put(patient(t), conn, "connected"))
+	link.Freeze()
+	client, leave := context.WithCancel(t.Context())
+	defer leave()
+	silent := errors.New("silent")
+	ctx := Detach(client, 4*lookEvery, silent)
+	defer ctx.Release()
+	_, err := pb.NewKVClient(conn).Put(ctx, &pb.PutRequest{Key: []byte("sent")}, grpc.ForceCodecV2(leaving{encoding.GetCodecV2(proto.Name), leave}))
+	if err == nil || NeverSent(err) || !errors.Is(context.Cause(ctx), silent) {
+		t.Errorf("got %v, ended by %v; want an unknown outcome, ended by the limit", err, context.Cause(ctx))
+	}
+	link.Resume()
+	must(t, put(detach(t, patient(t)), conn, "next"))
+}
+
+// leaving makes the client leave just as its request goes.
+type leaving struct {
+	encoding.CodecV2
+	leave func()
+}
+
+func (l leaving) Marshal(v any) (mem.BufferSlice, error) {
+	l.leave()
+	return l.CodecV2.Marshal(v)
+}
+
+func detach(t *testing.T, client context.Context) context.Context {
+	d := Detach(client, etcdtest.Patience, context.DeadlineExceeded)
+	t.Cleanup(d.Release)
+	return d
 }
 
 const streamLimit = 4

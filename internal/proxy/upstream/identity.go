@@ -28,7 +28,7 @@ type identity struct {
 // Invoke implements grpc.ClientConnInterface.
 func (id *identity) Invoke(ctx context.Context, method string, request, reply any, opts ...grpc.CallOption) error {
 	return id.send(ctx, func(l *link) error {
-		return whileWanted(ctx, opts, func(ctx context.Context, opts []grpc.CallOption) error {
+		return whileWanted(ctx, opts, func(opts []grpc.CallOption) error {
 			return l.invoke(ctx, method, request, reply, opts)
 		})
 	})
