@@ -67,6 +67,7 @@ quotas:
 	b.refresh()
 	b.expectMatch(cell(2, "refusals"), `^\d+ warned.*by max_bytes$`)
 	b.expectMatch(cell(1, "refusals"), `^\d+ refused.*by max_bytes$`)
+	b.expectTrue(`{ const list = document.querySelector(".scroll"); innerWidth === 1280 && list.scrollWidth <= list.clientWidth }`)
 
 	save := func(name string, width, height int) {
 		if *screenshots == "" {
@@ -93,5 +94,8 @@ quotas:
 	b.open(proxy.AdminURL + "/#group=namespaces")
 	b.expectMatch("#members", "ci-runners")
 	save("rule", 1200, 900)
+	b.open(proxy.AdminURL + "/#rules=all")
+	b.expect("#rules td.name", "namespaces")
+	save("rules", 1200, 500)
 	b.expectClean(proxy.AdminURL)
 }

@@ -19,29 +19,39 @@ function lines(points, limit) {
   const whole = points.some((p) => p.file_bytes);
   return [
     {label: whole ? "Live data" : "Size", hue: "live", filled: true, values: field("bytes")},
-    points.some((p) => p.peak_bytes > p.bytes) &&
-      {label: "Peak", hue: "live", dash: [2, 3], width: 1, align: -1, values: points.map((p) => Math.max(p.peak_bytes ?? 0, p.bytes))},
-    {label: "History", hue: "history", values: points.map((p) => p.history_bytes ?? 0)},
+    {label: "Peak", hue: "live", dash: [2, 3], width: 1, align: -1, values: field("peak_bytes"), overall: (peaks) => Math.max(...peaks)},
+    // History does not count toward a group's limit, and can dwarf it.
+    {label: "History", hue: "history", show: whole || !limit, values: field("history_bytes")},
     whole && {label: "In use", hue: "overhead", values: field("in_use_bytes")},
     whole && {label: "File", hue: "quiet", values: field("file_bytes")},
-    {label: "Written", hue: "warning", show: false, values: points.map((p) => (p.written_bytes ?? 0) - (points[0].written_bytes ?? 0))},
+    {label: "Written", hue: "warning", show: false, values: points.map((p) => p.written_bytes - points[0].written_bytes)},
     limit && {label: limit.label, hue: "exceeded", dash: [6, 4], width: 1.5, show: limit.show, values: points.map(() => limit.bytes)},
   ].filter(Boolean);
 }
 
+function times(u, ticks, axis, space, step) {
+  const day = 24 * 3600;
+  const format = new Intl.DateTimeFormat(undefined, step >= day ? {month: "short", day: "numeric"} : {
+    weekday: u.scales.x.max - u.scales.x.min > 1.5 * day ? "short" : undefined,
+    hour: "numeric", minute: "2-digit", second: step < 60 ? "2-digit" : undefined,
+  });
+  return ticks.map((time) => format.format(time * 1000));
+}
+
 function options(drawn) {
   const axis = {stroke: color("quiet"), font: "12px system-ui, sans-serif", grid: {stroke: color("line"), width: 1}, ticks: {show: false}};
-  // With the pointer elsewhere, the legend gives the latest values.
+  // With the pointer elsewhere, the legend gives the latest values, and the highest peak.
   const value = (u, bytes, series, index) => {
-    const shown = index === null ? u.data[series].at(-1) : bytes;
+    const {overall = (values) => values.at(-1)} = drawn[series - 1];
+    const shown = index === null ? overall(u.data[series]) : bytes;
     return shown === null ? "–" : size(shown);
   };
   return {
-    width: frame.clientWidth, height,
+    width: frame.clientWidth, height, padding: [8, 36, 0, 0],
     cursor: {y: false, drag: {x: false}, points: {show: false}},
     legend: {markers: {stroke: (_, i) => `var(--${drawn[i - 1].hue})`, fill: () => null, dash: (_, i) => drawn[i - 1].dash ? "dashed" : "solid"}},
     scales: {y: {range: (_, low, high) => [0, Math.max(high * 1.08, 4)]}},
-    axes: [{...axis, space: 90}, {...axis, size: 68, incrs: powersOfTwo, values: (_, ticks) => ticks.map(size)}],
+    axes: [{...axis, size: 28, space: 100, values: times}, {...axis, size: 68, incrs: powersOfTwo, values: (_, ticks) => ticks.map(size)}],
     series: [
       {label: "At", value: (_, time) => time === null ? "now" : new Date(time * 1000).toLocaleString()},
       ...drawn.map(({label, hue, filled, dash, width = 2, align = 1, show = true}) => ({
