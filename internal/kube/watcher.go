@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -39,13 +40,15 @@ func (w *watcher) content() bool { return w.client.Load() != nil || !w.wanted() 
 
 func (w *watcher) run(ctx context.Context) {
 	complain := &rate.Sometimes{Interval: time.Minute}
+	var lastReason metav1.StatusReason
 	wait.JitterUntilWithContext(ctx, func(ctx context.Context) {
 		for !w.wanted() && ctx.Err() == nil {
 			pace.Sleep(ctx, applyPause)
 		}
 		err := w.follow(ctx)
-		if w.client.Swap(nil) != nil {
-			complain = &rate.Sometimes{Interval: time.Minute}
+		// Another kind of fault is news: a missing right shows only once the API server is up.
+		if reason := apierrors.ReasonForError(err); w.client.Swap(nil) != nil || reason != lastReason {
+			complain, lastReason = &rate.Sometimes{Interval: time.Minute}, reason
 		}
 		if err != nil && ctx.Err() == nil {
 			complain.Do(func() {
