@@ -65,7 +65,7 @@ func scrapeTwice(t *testing.T) (first, second map[string]string) {
 	t.Helper()
 	proxy := harness.StartProxy(t, fmt.Sprintf(`
 data_dir: %s
-quotas: [{name: namespaces, kubernetes: {prefix: /registry}, mode: hard, max_bytes: 1KiB, max_keys: 10}]
+quotas: [{name: namespaces, kubernetes: {prefix: /registry}, mode: hard, max_bytes: 1KiB, max_keys: 10, max_concurrency: 8}]
 apiserver: {rule: namespaces, kubeconfig: %s}`, t.TempDir(), filepath.Join(t.TempDir(), "absent")), etcdtest.Start(t).URL)
 	proxy.WaitReady()
 	client := harness.Client(t, clientv3.Config{Endpoints: []string{proxy.URL}})
