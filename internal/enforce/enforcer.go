@@ -38,14 +38,16 @@ type Options struct {
 
 // Enforcer admits writes against a ledger that a follower keeps up to date.
 type Enforcer struct {
-	activity   *activity.Recorder
-	loads      activity.Loads
-	callPolicy atomic.Pointer[callPolicy]
-	headWanted signal
-	sample     func(context.Context) accounting.Database
-	sampling   chan struct{} // full while a sample is under way
-	moving     func() bool
-	onRefusal  atomic.Pointer[func(*Refusal)]
+	activity     *activity.Recorder
+	loads        activity.Loads
+	callPolicy   atomic.Pointer[callPolicy]
+	headWanted   signal
+	sampleWanted signal
+	rounds       rounds
+	sample       func(context.Context) accounting.Database
+	sampling     chan struct{} // full while a sample is under way
+	moving       func() bool
+	onRefusal    atomic.Pointer[func(*Refusal)]
 	// regrouping is held while keys are counted apart from the judge, so that the
 	// rules and labels that they are counted under stay in force. It goes before mu.
 	regrouping sync.Mutex
@@ -74,15 +76,17 @@ func (s signal) raise() {
 // New returns an Enforcer whose ledger is empty and stale.
 func New(o Options) *Enforcer {
 	e := &Enforcer{
-		activity:   activity.NewRecorder(o.Log),
-		moving:     o.Moving,
-		headWanted: make(signal, 1),
-		sample:     o.Sample,
-		sampling:   make(chan struct{}, 1),
-		judge:      judge.New(o.Rules, time.Now()),
-		stale:      true,
-		standing:   map[*judge.Call]signal{},
-		sleepers:   map[*judge.Ticket]signal{},
+		activity:     activity.NewRecorder(o.Log),
+		moving:       o.Moving,
+		headWanted:   make(signal, 1),
+		sampleWanted: make(signal, 1),
+		rounds:       rounds{wanted: make(signal, 1)},
+		sample:       o.Sample,
+		sampling:     make(chan struct{}, 1),
+		judge:        judge.New(o.Rules, time.Now()),
+		stale:        true,
+		standing:     map[*judge.Call]signal{},
+		sleepers:     map[*judge.Ticket]signal{},
 	}
 	e.whole.L = &e.mu
 	e.with(func(j *judge.Judge) { j.SetPolicy(keyspace.Policy{Rules: o.Rules, WatchOnly: o.WatchOnly}, nil) })
@@ -109,8 +113,20 @@ func (e *Enforcer) Run(ctx context.Context, source Source) {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
-			e.with((*judge.Judge).Tick)
+			e.with(e.tick)
 		}
+	}
+}
+
+// tick wakes the goroutines that have work. If each looked for itself, their
+// wake-ups would be most of what an idle proxy costs.
+func (e *Enforcer) tick(j *judge.Judge) {
+	if j.Tick(); j.WantsSample() {
+		e.sampleWanted.raise()
+	}
+	if !j.Stale() {
+		e.activity.Watching(time.Now())
+		e.rounds.wantIfDue(j.Ledger())
 	}
 }
 

@@ -12,7 +12,6 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/activity"
 	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
-	"github.com/quotaproxy/quotaproxy/internal/pace"
 )
 
 // This file tells the Recorder what has happened. Nothing here decides anything.
@@ -99,20 +98,25 @@ func (e *Enforcer) othersRefused(r *Refusal) (others []string) {
 	return others
 }
 
-// makeRounds shows the Recorder every group, at once when the ledger has been
+// rounds show the Recorder every group, at once when the ledger has been
 // replaced, and otherwise for the sake of history that compaction has freed.
+type rounds struct {
+	wanted signal
+	shown  weak.Pointer[accounting.Ledger] // under the Enforcer's lock, as is last
+	last   time.Time
+}
+
+func (r *rounds) wantIfDue(ledger *accounting.Ledger) {
+	if ledger != r.shown.Value() || time.Since(r.last) >= roundEvery {
+		r.shown, r.last = weak.Make(ledger), time.Now()
+		r.wanted.raise()
+	}
+}
+
 func (e *Enforcer) makeRounds(ctx context.Context) {
-	var shown weak.Pointer[accounting.Ledger]
-	var last time.Time
-	for ; ctx.Err() == nil; pace.Sleep(ctx, tickEvery) {
+	for sleep(ctx, e.rounds.wanted, time.Time{}); ctx.Err() == nil; sleep(ctx, e.rounds.wanted, time.Time{}) {
 		var ledger *accounting.Ledger
-		var fresh bool
-		if e.with(func(j *judge.Judge) { ledger, fresh = j.Ledger(), !j.Stale() }); !fresh {
-			continue
-		}
-		e.activity.Watching(time.Now())
-		if ledger != shown.Value() || time.Since(last) >= roundEvery {
-			shown, last = weak.Make(ledger), time.Now()
+		if e.with(func(*judge.Judge) { ledger = e.rounds.shown.Value() }); ledger != nil {
 			e.makeRound(ledger)
 		}
 	}

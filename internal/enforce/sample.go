@@ -2,10 +2,10 @@ package enforce
 
 import (
 	"context"
+	"time"
 
 	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
-	"github.com/quotaproxy/quotaproxy/internal/pace"
 )
 
 // Brake is how full etcd is.
@@ -48,10 +48,13 @@ func (e *Enforcer) Resample(ctx context.Context) {
 }
 
 func (e *Enforcer) sampleWhenWanted(ctx context.Context) {
-	for ; ctx.Err() == nil; pace.Sleep(ctx, tickEvery/2) {
+	for ctx.Err() == nil {
 		var wanted bool
+		var again time.Time
 		if e.with(func(j *judge.Judge) { wanted = j.WantsSample() }); wanted {
 			e.Resample(ctx)
+			again = time.Now().Add(tickEvery) // the next tick may come just too soon
 		}
+		sleep(ctx, e.sampleWanted, again)
 	}
 }
