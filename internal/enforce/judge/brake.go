@@ -31,7 +31,7 @@ func (ofDatabase) record(*Judge, *account, *applying)            {}
 // whether it is one of the writes that are never refused.
 func (j *Judge) cost(p *put, a *account, class keyspace.Class) (cost int64, spared bool) {
 	before, size := p.before(), p.written()
-	if p.key.kind.SystemLease(size) || j.lightest(p) != a {
+	if p.key.kind.SystemLease(size) || p.weighedIn != a {
 		return 0, false
 	}
 	class = max(class, p.key.kind.Class(before.Size, size, before.Terminating, p.value))

@@ -56,7 +56,8 @@ type put struct {
 	stem       int  // if not 0, only so much of the key is known
 
 	key        *heldKey
-	prev, next *put // the other admitted puts of the key
+	weighedIn  *account // its lightest group, as of its last demands
+	prev, next *put     // the other admitted puts of the key
 }
 
 const (

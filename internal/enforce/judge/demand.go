@@ -1,6 +1,10 @@
 package judge
 
-import "github.com/quotaproxy/quotaproxy/internal/keyspace"
+import (
+	"slices"
+
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+)
 
 // demand is what one branch asks of one group, at its worst.
 type demand struct {
@@ -72,13 +76,18 @@ func (d *demand) puts() []*put {
 // demands has one entry for each group, in the order in which they came up.
 type demands struct {
 	list  []demand
-	index map[*account]int // into list, from its second entry on
+	index map[*account]int // into list, past the first fewDemands
 }
+
+// fewDemands spares the usual write a map.
+const fewDemands = 4
 
 // demandsOf sums puts and choices. The proxy cannot know which side of a nested
 // Txn will run, so it takes the larger.
 func (j *Judge) demandsOf(puts []*put, choices []choice) (ds demands) {
 	for _, p := range puts {
+		p.weighedIn = j.lightest(p)
+		ds.list = slices.Grow(ds.list, len(p.key.members))
 		for _, m := range p.key.members {
 			if (m.account.hard() || j.braking()) && !p.exempt {
 				ds.join(j.demand(p, m), false)
@@ -105,17 +114,31 @@ func (ds *demands) absorb(o demands, either bool) {
 }
 
 func (ds *demands) join(d demand, either bool) {
-	switch i := ds.index[d.account]; {
-	case len(ds.list) == 0:
+	switch i := ds.find(d.account); {
+	case i < 0:
 		ds.list = append(ds.list, d)
-	case ds.list[i].account != d.account:
-		if ds.index == nil {
-			ds.index = map[*account]int{}
-		}
-		ds.index[d.account], ds.list = len(ds.list), append(ds.list, d)
 	case either:
 		ds.list[i].widen(&d)
 	default:
 		ds.list[i].add(&d)
 	}
+}
+
+// find returns the place of a's entry, or -1.
+func (ds *demands) find(a *account) int {
+	for i := range min(len(ds.list), fewDemands) {
+		if ds.list[i].account == a {
+			return i
+		}
+	}
+	for i := fewDemands + len(ds.index); i < len(ds.list); i++ {
+		if ds.index == nil {
+			ds.index = map[*account]int{}
+		}
+		ds.index[ds.list[i].account] = i
+	}
+	if i, found := ds.index[a]; found {
+		return i
+	}
+	return -1
 }

@@ -120,6 +120,7 @@ func (j *Judge) applyPut(c accounting.Change, old accounting.Entry, author *put,
 		if author != nil && !author.exempt {
 			s.ours, s.fresh = true, author.branch.ticket.fresh
 			if !a.hard() || !j.braking() && j.brakeFor(cost).Tight {
+				author.weighedIn = j.lightest(author)
 				s.demand.add(new(j.demand(author, member{account: a, kind: kind})))
 			}
 		}
