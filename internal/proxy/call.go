@@ -8,6 +8,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
+
+	"github.com/quotaproxy/quotaproxy/internal/proxy/upstream"
 )
 
 // call is one unary request on its way through, from gRPC or from the gateway.
@@ -18,6 +20,7 @@ type call struct {
 	md     metadata.MD // for etcd
 	etcd   grpc.ClientConnInterface
 	intake *intake
+	bulk   bool // it is expected to move many bytes
 
 	request, reply  message
 	header, trailer metadata.MD // from etcd
@@ -135,8 +138,11 @@ func (s *Server) serveCall(ctx context.Context, c *call) (err error) {
 
 // forward sends the request to etcd, once.
 func (c *call) forward(ctx context.Context) error {
-	return c.etcd.Invoke(c.outgoing(ctx), c.path, &c.request, &c.reply,
-		raw, anySize, grpc.Header(&c.header), grpc.Trailer(&c.trailer))
+	opts := []grpc.CallOption{raw, grpc.Header(&c.header), grpc.Trailer(&c.trailer)}
+	if c.bulk {
+		opts = append(opts, upstream.Bulk)
+	}
+	return c.etcd.Invoke(c.outgoing(ctx), c.path, &c.request, &c.reply, opts...)
 }
 
 // outgoing gives ctx the caller's metadata, and with it the caller's token.

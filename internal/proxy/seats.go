@@ -23,7 +23,7 @@ func (s *Server) serveAccess(ctx context.Context, c *call) error {
 	request := c.request.data.MaterializeToBuffer(mem.DefaultBufferPool())
 	defer request.Free()
 	seats := s.enforcer.NewCall([]enforce.Access{parse(request.ReadOnlyData())})
-	defer func() { seats.End(c.reply.data.Len()) }()
+	defer s.rise(c, seats)
 	if err := s.sit(ctx, c, seats); err != nil {
 		return err
 	}
@@ -33,8 +33,10 @@ func (s *Server) serveAccess(ctx context.Context, c *call) error {
 	return nil
 }
 
-// sit returns once c has its seats, or else the status for the client.
+// sit returns once c has its seats, or else the status for the client. It also
+// chooses c's connection.
 func (s *Server) sit(ctx context.Context, c *call, seats *enforce.Call) error {
+	c.bulk = s.bulk.takes(seats)
 	if !seats.Limited() {
 		return nil
 	}
@@ -42,6 +44,13 @@ func (s *Server) sit(ctx context.Context, c *call, seats *enforce.Call) error {
 	return s.admitting(ctx, func(ctx context.Context) error {
 		return seats.Sit(ctx, func(ctx context.Context) error { return s.rights.checkVisits(ctx, c, seats) })
 	})
+}
+
+// rise gives back c's seats.
+func (s *Server) rise(c *call, seats *enforce.Call) {
+	size := c.reply.data.Len()
+	seats.End(size)
+	s.bulk.saw(size)
 }
 
 // authIsOff reports whether auth was off a short while ago. For seats that is

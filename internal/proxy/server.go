@@ -76,6 +76,7 @@ type Server struct {
 	methods   map[string]method // by path
 	rights    rights
 	tiers     []*tier
+	bulk      bulk
 	etcdAge   etcdAge
 
 	grpc                 *grpc.Server

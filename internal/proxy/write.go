@@ -34,7 +34,7 @@ func (s *Server) serveWrite(ctx context.Context, c *call) (err error) {
 		w.Else, w.ElsePuts = nil, false // it cannot run
 	}
 	seats := s.enforcer.NewCall(w.accesses(encoded.ReadOnlyData()))
-	defer func() { seats.End(c.reply.data.Len()) }()
+	defer s.rise(c, seats)
 	if !w.ThenPuts && !w.ElsePuts {
 		if err := s.sit(ctx, c, seats); err != nil {
 			return err

@@ -2,6 +2,7 @@ package judge
 
 import (
 	"math"
+	"slices"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
@@ -46,9 +47,10 @@ type Visit struct {
 	seats   int64
 }
 
-// NewCall sorts accesses into groups. It does not touch a judge.
-func NewCall(rules *keyspace.Rules, accesses []Access, buf *keyspace.Matches) *Call {
-	c := new(Call)
+// Plan makes c a new call, and sorts its accesses into groups. It uses c's memory
+// again, and does not touch a judge.
+func (c *Call) Plan(rules *keyspace.Rules, accesses []Access, buf *keyspace.Matches) {
+	*c = Call{Visits: c.Visits[:0]}
 	var places map[string]int // in c.Visits; a call of one access visits no group twice
 	if len(accesses) > 1 {
 		places = map[string]int{}
@@ -57,15 +59,23 @@ func NewCall(rules *keyspace.Rules, accesses []Access, buf *keyspace.Matches) *C
 		for _, m := range rules.MatchSpan(accesses[i].Key, accesses[i].End, buf) {
 			place, known := places[string(m.Group)]
 			if !known {
-				place, c.Visits = len(c.Visits), append(c.Visits, Visit{Group: string(m.Group)})
-				if places != nil {
+				if place = c.addVisit(m.Group); places != nil {
 					places[c.Visits[place].Group] = place
 				}
 			}
 			c.Visits[place].Accesses = append(c.Visits[place].Accesses, &accesses[i])
 		}
 	}
-	return c
+}
+
+func (c *Call) addVisit(group []byte) (place int) {
+	place = len(c.Visits)
+	c.Visits = slices.Grow(c.Visits, 1)[:place+1]
+	v := &c.Visits[place]
+	if *v = (Visit{Group: v.Group, Accesses: v.Accesses[:0]}); v.Group != string(group) {
+		v.Group = string(group)
+	}
+	return place
 }
 
 // urgent reports whether the visit is only for single keys that must not wait.
@@ -88,14 +98,14 @@ func (j *Judge) seatsFor(v *Visit, all int64) int64 {
 			sum = &moved[1]
 		}
 		if *sum += access.Sent; access.Returns && *sum < most {
-			*sum += j.predict(access, most-*sum)
+			*sum += j.Predict(access, most-*sum)
 		}
 	}
 	return min(all, 1+max(moved[0], moved[1])/seatBytes)
 }
 
-// predict returns the size of an access's reply, or at least enough.
-func (j *Judge) predict(access *Access, enough int64) int64 {
+// Predict returns the size of an access's reply, or at least enough.
+func (j *Judge) Predict(access *Access, enough int64) int64 {
 	reply := func(used accounting.Usage, names int64) int64 {
 		if access.KeysOnly {
 			return names + used.Keys*recordBytes

@@ -27,7 +27,8 @@ func seated(t *testing.T, mode keyspace.Mode, list ...keyspace.Rule) keyspace.Po
 }
 
 func (r *replica) enterCall(accesses ...judge.Access) (c *judge.Call, waits bool) {
-	c = judge.NewCall(r.judge.Policy().Rules, accesses, new(keyspace.Matches))
+	c = new(judge.Call)
+	c.Plan(r.judge.Policy().Rules, accesses, new(keyspace.Matches))
 	c.Authorized = true
 	return c, r.judge.Enter(c) == judge.Turn
 }

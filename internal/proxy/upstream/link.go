@@ -54,11 +54,13 @@ func maintenance(method string) bool {
 
 // link is one identity's connections to one member. Lasting calls have
 // connections of their own, so that they cannot use up the streams that etcd
-// allows (--max-concurrent-streams) and leave none for reads and writes.
+// allows (--max-concurrent-streams) and leave none for reads and writes. Bulk calls
+// have one too.
 type link struct {
 	id     *identity
 	member *member
 	calls  *grpc.ClientConn
+	bulk   *grpc.ClientConn
 	cut    atomic.Bool // we have begun to close it
 
 	mu      sync.Mutex
@@ -76,7 +78,12 @@ func newLink(id *identity, m *member) (*link, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &link{id: id, member: m, calls: calls}, nil
+	bulk, err := id.dial(m, callWindow, id.idle)
+	if err != nil {
+		_ = calls.Close()
+		return nil, err
+	}
+	return &link{id: id, member: m, calls: calls, bulk: bulk}, nil
 }
 
 func (l *link) invoke(ctx context.Context, method string, request, reply any, opts []grpc.CallOption) error {
@@ -92,7 +99,7 @@ func (l *link) invoke(ctx context.Context, method string, request, reply any, op
 	}
 	// gRPC fills in the peer only if the call got a stream on a connection.
 	var reached peer.Peer
-	err := l.calls.Invoke(ctx, method, request, reply, append(slices.Clip(opts), grpc.Peer(&reached))...)
+	err := l.connFor(method, opts).Invoke(ctx, method, request, reply, append(slices.Clip(opts), grpc.Peer(&reached))...)
 	switch {
 	case err == nil:
 		return nil
@@ -111,7 +118,7 @@ func (l *link) newStream(ctx context.Context, desc *grpc.StreamDesc, method stri
 	case maintenance(method):
 		inner, err = l.newLoneStream(ctx, desc, method, opts)
 	default:
-		inner, err = l.calls.NewStream(ctx, desc, method, opts...)
+		inner, err = l.connFor(method, opts).NewStream(ctx, desc, method, opts...)
 	}
 	if err != nil {
 		return nil, l.notStarted(ctx, err)
@@ -216,7 +223,7 @@ func (l *link) closeLasting() {
 
 func (l *link) close() {
 	l.closeLasting()
-	_ = l.calls.Close()
+	_, _ = l.calls.Close(), l.bulk.Close()
 }
 
 func (l *link) notStarted(ctx context.Context, err error) error {
