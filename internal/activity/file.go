@@ -109,9 +109,10 @@ func (t Timeline) check() error {
 // when ctx ends. The caller must have the directory to itself.
 func (r *Recorder) Keep(ctx context.Context, dir string) {
 	path, failing := filepath.Join(dir, fileName), false
-	for size := int64(0); ctx.Err() == nil; {
+	for size, last := int64(0), false; !last; {
 		select {
 		case <-ctx.Done():
+			last = true
 		case <-time.After(savePause * time.Duration(1+size/bytesPerPause)):
 		}
 		var err error

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -103,5 +105,26 @@ func TestWatchingCountsWhatTheBrakeWouldHaveHeldBack(t *testing.T) {
 	}
 	if g := f.reported(client, "t/quiet"); g.Warned+g.Paced != 0 {
 		t.Errorf("a light group was counted: %+v", g)
+	}
+}
+
+func TestTheWeekSurvivesARestart(t *testing.T) {
+	f, dir := startEtcd(t), t.TempDir()
+	settings := fmt.Sprintf("data_dir: %q\n"+`quotas: [{name: t, prefixes: ["/t/{x}/"], max_bytes: 1000}]`, dir)
+	client := f.startWatching(settings)
+	f.do(f.direct, putSized("/t/a/1", 900), putSized("/t/a/2", 600), clientv3.OpDelete("/t/a/1"))
+	f.reported(client, "t/a")
+	f.server.Stop()
+
+	f.do(f.direct, putSized("/t/a/3", 100)) // the watch replays this
+	g := f.reported(f.startWatching(settings), "t/a")
+	if g.PeakBytes != 1500 || g.GrowthBytes != 700 || g.WrittenBytes != 1600 || g.Warned != 1 || g.LastRefusal == nil || !g.LastRefusal.Warned {
+		t.Errorf("after a restart: %+v", g)
+	}
+	f.server.Stop()
+
+	f.check(os.Truncate(filepath.Join(dir, "quotaproxy-activity"), 100))
+	if g := f.reported(f.startWatching(settings), "t/a"); g.Bytes != 700 || g.PeakBytes != 700 || g.GrowthBytes != 0 || g.WrittenBytes != 0 {
+		t.Errorf("after a restart from a damaged file: %+v", g)
 	}
 }

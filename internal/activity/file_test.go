@@ -1,0 +1,130 @@
+package activity
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+
+	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+)
+
+func saved(t *testing.T, r *Recorder) (dir string, content []byte) {
+	t.Helper()
+	dir = t.TempDir()
+	if _, err := r.save(filepath.Join(dir, fileName)); err != nil {
+		t.Fatal(err)
+	}
+	content, err := os.ReadFile(filepath.Join(dir, fileName))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return dir, content
+}
+
+func TestADamagedFileCostsOnlyItsFigures(t *testing.T) {
+	g := newTenant(epoch, 100)
+	g.grow(3, time.Minute, 1000)
+	g.Refused(Refusal{At: g.now, Group: "g", Limit: "max_keys"}, nil, nil)
+	g.EndRound(g.now, 42, accounting.Holding{Usage: g.used})
+	dir, whole := saved(t, g.Recorder)
+
+	load := func(content []byte) (intact bool) {
+		t.Helper()
+		if err := os.WriteFile(filepath.Join(dir, fileName), content, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		core, logs := observer.New(zap.WarnLevel)
+		r := NewRecorder(zap.New(core))
+		revision := r.Load(dir)
+		intact = revision == 42 && cmp.Equal(r.Group("g"), g.Group("g")) && slices.Equal(r.Timeline(g.now, Week, "g"), g.Timeline(g.now, Week, "g"))
+		if passedOver := revision == 0 && len(r.groups) == 0 && logs.Len() == 1; !intact && !passedOver {
+			t.Fatalf("loaded %+v at revision %d, and logged %v", r.Group("g"), revision, logs.All())
+		}
+		return intact
+	}
+	if !load(whole) {
+		t.Fatal("a whole file was not loaded")
+	}
+	for i := range whole {
+		if load(whole[:i]) {
+			t.Fatalf("%d of %d bytes passed for the whole", i, len(whole))
+		}
+		flipped := slices.Clone(whole)
+		flipped[i] ^= 0x10
+		load(flipped)
+	}
+}
+
+func TestAFailedSaveIsLoggedAndLeavesTheOldFile(t *testing.T) {
+	dir, before := saved(t, newTenant(epoch, 100).Recorder)
+	if err := os.Mkdir(filepath.Join(dir, fileName+".new"), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	core, logs := observer.New(zap.WarnLevel)
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	NewRecorder(zap.New(core)).Keep(ctx, dir)
+	if after, _ := os.ReadFile(filepath.Join(dir, fileName)); logs.Len() != 1 || !slices.Equal(before, after) {
+		t.Errorf("logged %v, and the file went from %d bytes to %d", logs.All(), len(before), len(after))
+	}
+}
+
+func heapInUse() int64 {
+	runtime.GC()
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+// TestTenThousandGroupsStayWithinTheBounds holds the figures that the manual states.
+func TestTenThousandGroupsStayWithinTheBounds(t *testing.T) {
+	const groups, mib = 10_000, 1 << 20
+	random, r, start := rand.New(rand.NewPCG(3, 4)), NewRecorder(nil), heapInUse()
+	name := func(i int) string { return fmt.Sprintf("namespaces/team-%020d", i) }
+	within := func(what string, bytes, bound int64) {
+		t.Logf("%s: %.1f MiB", what, float64(bytes)/mib)
+		if bytes > bound*mib {
+			t.Errorf("%s: %d bytes, want at most %d MiB", what, bytes, bound)
+		}
+	}
+	for i := range groups {
+		r.Holds(epoch, name(i), accounting.Holding{})
+	}
+	within("idle groups", heapInUse()-start, 8)
+
+	// Every timeline is full, and its figures are large and do not compress.
+	for i := range groups {
+		for n, name := 1, name(i); n < maxPoints; n++ {
+			now := epoch.Add(time.Duration(n) * time.Hour)
+			for range 2 {
+				held := accounting.Holding{Usage: accounting.Usage{Bytes: random.Int64N(8 << 30), Keys: random.Int64N(1e6)}, HistoryBytes: random.Int64N(8 << 30)}
+				r.Revised(now, name, accounting.Usage{}, held, random.Int64N(1<<30))
+			}
+		}
+	}
+	within("full timelines", heapInUse()-start, 70)
+	_, content := saved(t, r)
+	within("the file", int64(len(content)), 45)
+
+	start = heapInUse()
+	for i := range groups {
+		in := []keyspace.Match{{Group: []byte(name(i))}}
+		for n := range groupHotKeys + 1 {
+			r.Wrote(epoch, accounting.Change{Key: fmt.Appendf(nil, "%064d", n), Entry: accounting.Entry{Size: 100, ModRevision: 2}}, accounting.Entry{Size: 100}, in)
+		}
+	}
+	within("hot keys of 64 bytes", heapInUse()-start, 35)
+	runtime.KeepAlive(r)
+	runtime.KeepAlive(content)
+}
