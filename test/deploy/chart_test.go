@@ -124,6 +124,24 @@ func TestChartGrantsOnlyTheRightsInUse(t *testing.T) {
 	}
 }
 
+func TestChartCanOnlyWatch(t *testing.T) {
+	t.Parallel()
+	values := []string{leastValues, `{watchOnly: true, replicas: 1, dataClaim: week, secrets: {etcdCA: a, etcdClient: b}}`}
+	helm(t, "lint --strict", values...).OK()
+	objects := render(t, values...)
+	if !objects.config(t).WatchOnly() || objects["Service/quotaproxy"] != "" || objects["Service/quotaproxy-admin"] == "" {
+		t.Errorf("listen is %q, among %v", objects.config(t).Listen, slices.Sorted(maps.Keys(objects)))
+	}
+	deployment, policy := objects.deployment(t), decode[networkingv1.NetworkPolicy](t, objects, "NetworkPolicy/quotaproxy").Spec
+	pod := deployment.Template.Spec
+	if ports := pod.Containers[0].Ports; len(ports) != 1 || len(policy.Ingress) != 0 {
+		t.Errorf("the pod has the ports %v, and lets in %v", ports, policy.Ingress)
+	}
+	if claim := pod.Volumes[1].PersistentVolumeClaim; claim == nil || claim.ClaimName != "week" || deployment.Strategy.Type != appsv1.RecreateDeploymentStrategyType {
+		t.Errorf("the volumes are %v, and the strategy is %v", pod.Volumes, deployment.Strategy)
+	}
+}
+
 func TestChartRefusesBadValues(t *testing.T) {
 	t.Parallel()
 	for values, want := range map[string]string{
@@ -136,6 +154,7 @@ func TestChartRefusesBadValues(t *testing.T) {
 		`secrets: {etcdClient: a}`:        "needs config.etcd.forward.identity",
 		`webhook: {enabled: true}`:        "need config.apiserver",
 		`serviceMonitor: {enabled: true}`: "name Prometheus in networkPolicy.adminFrom",
+		`dataClaim: a`:                    "dataClaim needs replicas: 1",
 		`secrets: {webhook: a}`:           "go together",
 		`{webhook: {enabled: true}, secrets: {webhook: a}, ` + namespacesValues + `}`: "needs webhook.caBundle",
 	} {

@@ -6,6 +6,14 @@ imagePullSecrets: []
 # The number of pods, and the configuration's "replicas".
 replicas: 2
 
+# Watch etcd from beside it: no client port, no Service for clients, and nothing
+# is refused. One replica is enough.
+watchOnly: false
+
+# A PersistentVolumeClaim for data_dir, so that the week's figures outlive the
+# pod. It needs replicas: 1, and the old pod then stops before the new one starts.
+dataClaim: ""
+
 # quotaproxy's configuration file. The chart sets the listeners, data_dir,
 # replicas and every path. A change of rules reloads; others roll the pods.
 config:

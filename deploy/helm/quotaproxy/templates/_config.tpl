@@ -33,7 +33,7 @@ unless VALUE is empty. It fails with ADVICE if the user has set it.
 {{- define "quotaproxy.config" -}}
 {{- include "quotaproxy.validate" . }}
 {{- $config := deepCopy .Values.config }}
-{{- include "quotaproxy.own" (list $config "listen" ":23790" "set service.port") }}
+{{- include "quotaproxy.own" (list $config "listen" (ternary "off" ":23790" .Values.watchOnly) "set service.port or watchOnly") }}
 {{- include "quotaproxy.own" (list $config "admin.listen" ":23791" "remove it") }}
 {{- include "quotaproxy.own" (list $config "admin.tls" "" "the probes need plain HTTP; use networkPolicy.adminFrom") }}
 {{- include "quotaproxy.own" (list $config "data_dir" "/var/lib/quotaproxy" "remove it") }}
@@ -45,7 +45,9 @@ unless VALUE is empty. It fails with ADVICE if the user has set it.
     {{- include "quotaproxy.own" (list $config $setting (ternary "" $file (empty (get $.Values.secrets $name))) (printf "set secrets.%s" $name)) }}
   {{- end }}
 {{- end }}
-{{- $_ := set $config "advertise_urls" ($config.advertise_urls | default (list (include "quotaproxy.url" .))) }}
+{{- if not .Values.watchOnly }}
+  {{- $_ := set $config "advertise_urls" ($config.advertise_urls | default (list (include "quotaproxy.url" .))) }}
+{{- end }}
 {{- toYaml $config }}
 {{- end -}}
 
@@ -61,7 +63,9 @@ unless VALUE is empty. It fails with ADVICE if the user has set it.
   {{- fail "image is required: build deploy/Dockerfile and push it where this cluster can pull it" }}
 {{- else if not (dig "etcd" "endpoints" "" $v.config) }}
   {{- fail "config.etcd.endpoints is required" }}
-{{- else if and $v.secrets.etcdClient (not (dig "etcd" "forward" "identity" "" $v.config)) }}
+{{- else if and $v.dataClaim (ne (int $v.replicas) 1) }}
+  {{- fail "dataClaim needs replicas: 1, since each replica needs a data_dir of its own" }}
+{{- else if and $v.secrets.etcdClient (not $v.watchOnly) (not (dig "etcd" "forward" "identity" "" $v.config)) }}
   {{- fail "secrets.etcdClient needs config.etcd.forward.identity: none, shared or client" }}
 {{- else if and (or $v.webhook.enabled $v.secrets.kubeconfig) (not (kindIs "map" $v.config.apiserver)) }}
   {{- fail "webhook.enabled and secrets.kubeconfig need config.apiserver" }}

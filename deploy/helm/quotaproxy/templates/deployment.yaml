@@ -8,7 +8,12 @@ metadata:
 spec:
   replicas: {{ .Values.replicas }}
   strategy:
+    {{- if .Values.dataClaim }}
+    # Only one pod at a time can hold data_dir.
+    type: Recreate
+    {{- else }}
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- end }}
   selector:
     matchLabels:
       {{- include "quotaproxy.selector" . | nindent 6 }}
@@ -48,7 +53,9 @@ spec:
           imagePullPolicy: {{ .Values.imagePullPolicy }}
           args: [serve, --config, /etc/quotaproxy/quotaproxy.yaml]
           ports:
+            {{- if not .Values.watchOnly }}
             - {name: client, containerPort: 23790}
+            {{- end }}
             - {name: admin, containerPort: 23791}
             {{- if .Values.webhook.enabled }}
             - {name: webhook, containerPort: 23792}
@@ -89,7 +96,11 @@ spec:
           configMap:
             name: {{ include "quotaproxy.name" . }}
         - name: data
+          {{- with .Values.dataClaim }}
+          persistentVolumeClaim: {claimName: {{ . | quote }}}
+          {{- else }}
           emptyDir: {}
+          {{- end }}
         {{- range $name, $settings := include "quotaproxy.secretSettings" . | fromYaml }}
         {{- with get $.Values.secrets $name }}
         - name: secret-{{ lower $name }}

@@ -12,8 +12,10 @@ spec:
       {{- include "quotaproxy.selector" . | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
+    {{- if not .Values.watchOnly }}
     - ports: [{port: 23790}]
       from: {{ toJson .Values.networkPolicy.clientsFrom }}
+    {{- end }}
     {{- with .Values.networkPolicy.adminFrom }}
     - ports: [{port: 23791}]
       from: {{ toJson . }}

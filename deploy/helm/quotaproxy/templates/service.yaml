@@ -1,3 +1,4 @@
+{{- if not .Values.watchOnly }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -16,6 +17,7 @@ spec:
   ports:
     - {name: client, port: {{ .Values.service.port }}, targetPort: client}
 ---
+{{- end }}
 # Apart, so that exposing the client port never exposes this one.
 apiVersion: v1
 kind: Service
