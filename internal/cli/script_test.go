@@ -37,7 +37,8 @@ func TestScripts(t *testing.T) {
 	for name, method := range map[string]func(*world, *testscript.TestScript, bool, []string){
 		"etcd": (*world).startEtcd, "proxy": (*world).startProxy, "put": (*world).put, "del": (*world).del,
 		"snapshot": (*world).snapshot, "await": (*world).await, "auth": (*world).auth, "certificates": (*world).certificates,
-		"addresses": (*world).addresses, "rewrite": (*world).rewrite, "overfill": (*world).overfill, "requota": (*world).requota,
+		"addresses": (*world).addresses, "rewrite": (*world).rewrite, "rewrite-each": (*world).rewriteEach,
+		"overfill": (*world).overfill, "requota": (*world).requota,
 	} {
 		commands[name] = func(ts *testscript.TestScript, negated bool, args []string) {
 			method(ts.Value(world{}).(*world), ts, negated, args)
@@ -125,6 +126,17 @@ func (w *world) rewrite(ts *testscript.TestScript, _ bool, args []string) {
 		if _, err := client.Put(w.t.Context(), args[0], value); err != nil && !strings.Contains(err.Error(), "quotaproxy: quota exceeded") {
 			ts.Fatalf("%v", err)
 		}
+	}
+}
+
+// rewrite-each PREFIX KEYS TIMES: puts numbered keys in turn.
+func (w *world) rewriteEach(ts *testscript.TestScript, _ bool, args []string) {
+	keys, err := strconv.Atoi(args[1])
+	ts.Check(err)
+	times, err := strconv.Atoi(args[2])
+	ts.Check(err)
+	for i := range keys * times {
+		w.put(ts, false, []string{args[0] + strconv.Itoa(i%keys), "100"})
 	}
 }
 

@@ -23,7 +23,11 @@ type suggestion struct {
 }
 
 func newSuggestion(rules []keyspace.Rule) suggestion {
-	return suggestion{Database: config.Database{Mode: keyspace.Warn.String()}, Quotas: config.NewRules(rules)}
+	s := suggestion{Database: config.Database{Mode: keyspace.Warn.String()}, Quotas: config.NewRules(rules)}
+	if slices.ContainsFunc(rules, func(r keyspace.Rule) bool { return r.ReadsLabels() }) {
+		s.APIServer = &struct{}{} // labels come from there
+	}
+	return s
 }
 
 func (s suggestion) write(w io.Writer, quotaKnown bool) {
@@ -63,9 +67,6 @@ func suggestFromPeaks(cmd *cobra.Command, client *api.Client, format *output, co
 		rules[i].Reserve = running.Rules[i].Reserve // leases may depend on it
 	}
 	file := newSuggestion(rules)
-	if slices.ContainsFunc(rules, func(r keyspace.Rule) bool { return r.ReadsLabels() }) {
-		file.APIServer = &struct{}{}
-	}
 
 	watched := "The proxy has watched for " + roughly(usage.WatchedSeconds-usage.UnwatchedSeconds)
 	if usage.UnwatchedSeconds > 0 {

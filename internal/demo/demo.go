@@ -39,6 +39,9 @@ func Run(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
+	if cfg.Listen = o.Listen; cfg.WatchOnly() {
+		return errors.New("the demo shows refusals, so it needs an address in --listen")
+	}
 	if o.AdminListen == "" {
 		return errors.New("the demo needs an address in --admin-listen")
 	}
@@ -54,7 +57,7 @@ func Run(ctx context.Context, o Options) error {
 	defer etcd.Close()
 	etcdURL := urlOf(etcd.Clients[0].Addr())
 
-	cfg.Listen, cfg.Admin.Listen, cfg.Etcd.Endpoints = o.Listen, o.AdminListen, []string{etcdURL}
+	cfg.Admin.Listen, cfg.Etcd.Endpoints = o.AdminListen, []string{etcdURL}
 	s, err := server.Start(server.Options{Config: cfg})
 	if err != nil {
 		if errors.Is(err, syscall.EADDRINUSE) {
