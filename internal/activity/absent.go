@@ -66,6 +66,6 @@ func (r *Recorder) each(yield func(string, *group) bool) {
 			return
 		}
 		r.mu.Unlock()
-		r.mu.Lock() //nolint:staticcheck // a waiting writer gets its turn here
+		r.mu.Lock() // a waiting writer gets its turn here
 	}
 }
