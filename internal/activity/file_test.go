@@ -105,17 +105,19 @@ func TestTenThousandGroupsStayWithinTheBounds(t *testing.T) {
 
 	// Every timeline is full, and its figures are large and do not compress.
 	for i := range groups {
-		for n, name := 1, name(i); n < maxPoints; n++ {
-			now := epoch.Add(time.Duration(n) * time.Hour)
-			for range 2 {
-				held := accounting.Holding{Usage: accounting.Usage{Bytes: random.Int64N(8 << 30), Keys: random.Int64N(1e6)}, HistoryBytes: random.Int64N(8 << 30)}
-				r.Revised(now, name, accounting.Usage{}, held, random.Int64N(1<<30))
-			}
+		for timeline := &r.groups[name(i)].timeline; len(*timeline) < maxPoints; {
+			last, size := timeline.last(), func() int64 { return random.Int64N(8 << 30) }
+			timeline.record(Point{last.At + 3600, random.Uint32N(1e6), size(), size(), size(), last.Written + random.Uint64N(2<<30)})
 		}
 	}
 	within("full timelines", heapInUse()-start, 70)
-	_, content := saved(t, r)
-	within("the file", int64(len(content)), 45)
+	// Compressing all of them would take half a minute under the race detector.
+	sample := NewRecorder(nil)
+	for i := range groups / 20 {
+		sample.groups[name(i)] = r.groups[name(i)]
+	}
+	_, content := saved(t, sample)
+	within("the file", 20*int64(len(content)), 45)
 
 	start = heapInUse()
 	for i := range groups {

@@ -31,6 +31,16 @@ func (r *replica) files() (paths []string) {
 	return paths
 }
 
+// generation returns the directory of the newest checkpoint.
+func (r *replica) generation() string {
+	r.f.Helper()
+	found, err := filepath.Glob(filepath.Join(r.dataDir, "quotaproxy-checkpoint-*"))
+	if len(found) == 0 {
+		r.f.Fatalf("the data directory has no checkpoint: %v", err)
+	}
+	return found[len(found)-1]
+}
+
 func (r *replica) writeGarbage() {
 	r.f.Helper()
 	random, garbage := rand.NewChaCha8([32]byte{}), make([]byte, 100)
@@ -150,7 +160,7 @@ func TestForeignFilesStay(t *testing.T) {
 	f := start(t)
 	r := f.startProxy(tenants)
 	r.stop()
-	generation := filepath.Dir(r.files()[0])
+	generation := r.generation()
 	r.writeGarbage()
 	foreign := []string{
 		filepath.Join(r.dataDir, "MANIFEST"), filepath.Join(r.dataDir, "000001.sst"),

@@ -89,7 +89,7 @@ func TestHungDiskHoldsUpNeitherWritesNorTheExit(t *testing.T) {
 	r := f.startProxy("audit_interval: 1s" + tenants)
 	r.awaitSaved()
 	// Each save first writes this file, and opening a pipe that nobody reads never ends.
-	probe := filepath.Join(filepath.Dir(r.files()[0]), "PROBE")
+	probe := filepath.Join(r.generation(), "PROBE")
 	f.check(syscall.Mkfifo(probe, 0o600))
 	saved := r.metric("checkpoint_revision")
 	r.wantEnforced()
