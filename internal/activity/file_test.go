@@ -126,7 +126,7 @@ func TestTenThousandGroupsStayWithinTheBounds(t *testing.T) {
 			r.Wrote(epoch, accounting.Change{Key: fmt.Appendf(nil, "%064d", n), Entry: accounting.Entry{Size: 100, ModRevision: 2}}, accounting.Entry{Size: 100}, in)
 		}
 	}
-	within("hot keys of 64 bytes", heapInUse()-start, 35)
+	within("hot keys of 64 bytes", heapInUse()-start, 16)
 	runtime.KeepAlive(r)
 	runtime.KeepAlive(content)
 }

@@ -13,7 +13,11 @@ import (
 )
 
 const (
-	groupHotKeys = 24
+	// Each group has an equal part of sharedHotKeys, within these bounds. A slot
+	// takes about 120 bytes, which is most of what a busy group costs.
+	groupHotKeys, fewestHotKeys = 24, 10
+	sharedHotKeys               = 100_000
+
 	allHotKeys   = 64
 	maxHotKeyLen = 512 // longer keys are reported by this much of their start
 	hotHalfLife  = 10 * time.Minute
@@ -144,7 +148,8 @@ func (r *Recorder) Wrote(now time.Time, c accounting.Change, old accounting.Entr
 	e.hash = maphash.Bytes(hashSeed, c.Key)
 	r.hot.record(&e, allHotKeys, now)
 	for _, m := range groups {
-		r.group(m.Group, now).hot.record(&e, groupHotKeys, now)
+		g := r.group(m.Group, now)
+		g.hot.record(&e, min(max(sharedHotKeys/len(r.groups), fewestHotKeys), groupHotKeys), now)
 	}
 }
 

@@ -19,7 +19,9 @@ const (
 	// MaxPercent is the GOGC of a small heap.
 	MaxPercent = 800
 	// minPercent keeps the cost of collecting in proportion on a very large heap.
-	minPercent = 50
+	// It can be low, since most of such a heap is keys and replies, which hold no
+	// pointers and so cost a collection next to nothing.
+	minPercent = 25
 )
 
 // Start paces the collector for the rest of the process, unless GOGC is set.
