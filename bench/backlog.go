@@ -33,7 +33,7 @@ func benchBacklogs(l *lab) error {
 				return err
 			}
 		}
-		row(fmt.Sprint(b.revisions), fmt.Sprint(b.keysEach), fmt.Sprintf("%d of %d", b.scans, l.heavyRounds()),
+		row(withCommas(b.revisions), fmt.Sprint(b.keysEach), fmt.Sprintf("%d of %d", b.scans, l.heavyRounds()),
 			b.ready.median(2), b.first.median(2), b.etcdCPU.median(2), b.slowestMillis.median(0))
 	}
 	return nil

@@ -18,7 +18,7 @@ func numbered(n int, format string) string {
 // benchConfigs measures what "check" spends on large files, as a reload would.
 func benchConfigs(l *lab) error {
 	const rule = "quotas:\n- name: a\n  "
-	table("Large configuration files", "File", "Result", "CPU, s", "Peak RSS, MiB")
+	table("The cost of checking a file", "File", "Result", "CPU, s", "Peak RSS, MiB")
 	for _, c := range []struct{ name, extension, text string }{
 		{"20,000 rules", ".yaml", "quotas:\n" + numbered(20_000, "- {name: r%[1]d, prefixes: [/%[1]d/], mode: hard, max_bytes: 1MiB}\n")},
 		{"TOML nested a million deep", ".toml", "a = " + strings.Repeat("[", 1_000_000)},

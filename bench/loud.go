@@ -111,6 +111,9 @@ func (l *lab) openTenancies() (all []tenancy, _ error) {
 		} else {
 			t.path, err = l.open(r, e)
 		}
+		if r == quotaproxy {
+			t.name = "quotaproxy, uncapped"
+		}
 		if err != nil {
 			return nil, err
 		}

@@ -67,7 +67,7 @@ func main() {
 		return nil
 	})
 	flag.StringVar(&o.apiServer, "kube-apiserver", "kube-apiserver", "kube-apiserver's `program`")
-	flag.IntVar(&o.seats, "seats", 16, "max_concurrency in the loud section")
+	flag.IntVar(&o.seats, "seats", 8, "max_concurrency in the loud section")
 	flag.StringVar(&o.update, "update", "", "a Markdown `file` in which each table replaces the one with its caption")
 	flag.IntVar(&o.rounds, "rounds", 31, "slices for each path; longer measurements take a fraction of it")
 	flag.DurationVar(&o.slice, "slice", 100*time.Millisecond, "length of a slice")

@@ -66,7 +66,8 @@ func (l *lab) countProposals(p *path, refused request) error {
 	}
 	after, err := l.proposals(p.etcd)
 	if err == nil {
-		fmt.Printf("\n%d refused writes made %.0f raft proposals.\n", s.count, after-before)
+		table("What refusals cost etcd, with auth off", "Refused writes", "Raft proposals")
+		row(fmt.Sprint(s.count), fmt.Sprintf("%.0f", after-before))
 	}
 	return err
 }

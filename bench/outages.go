@@ -23,15 +23,15 @@ func benchOutages(l *lab) error {
 		name    string
 		prepare outage
 	}{
-		{"restart", restart(func(*lab, *path) error { return nil })},
-		{"restart, with an unread watch", restart(unreadWatch)},
-		{"restart, with a frozen idle client", restart(frozenClient)},
-		{"the member's replies come 1.2 s late", sickMember(false, func(_ *etcd, r *relay) error {
+		{"SIGTERM, and a new process as soon as the old one exits", restart(func(*lab, *path) error { return nil })},
+		{"The same, with a watch that is not read", restart(unreadWatch)},
+		{"The same, with a frozen idle client", restart(frozenClient)},
+		{"The member in use, one of three, replies 1.2 s late", sickMember(false, func(_ *etcd, r *relay) error {
 			r.delayBy(1200 * time.Millisecond)
 			return nil
 		})},
-		{"the member is frozen", sickMember(false, freeze)},
-		{"the member is frozen, and was the leader", sickMember(true, freeze)},
+		{"It is frozen", sickMember(false, freeze)},
+		{"It is frozen, and was the leader", sickMember(true, freeze)},
 	} {
 		var gaps sample
 		for range l.heavyRounds() {

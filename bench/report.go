@@ -59,5 +59,8 @@ func (s sample) quantile(q float64) float64 {
 func (s sample) median(decimals int) string { return fmt.Sprintf("%.*f", decimals, s.quantile(0.5)) }
 
 func (s sample) spread(decimals int) string {
+	if s.quantile(0) == s.quantile(1) {
+		return s.median(decimals)
+	}
 	return fmt.Sprintf("%s (%.*f–%.*f)", s.median(decimals), decimals, s.quantile(0.25), decimals, s.quantile(0.75))
 }

@@ -15,7 +15,7 @@ func benchReports(l *lab) error {
 	if err := l.fill(g); err != nil {
 		return err
 	}
-	table(fmt.Sprintf("Usage of %d groups", g.groups), "Callers at once", "Peak RSS before, MiB", "After", "All answered in, s")
+	table(fmt.Sprintf("Usage of %s groups", withCommas(g.groups)), "Callers at once", "Peak RSS before, MiB", "After", "All answered in, s")
 	for _, callers := range []int{1, 8, 32} {
 		p, err := l.openQuotaproxy(g.etcd, settings{})
 		if err != nil {

@@ -34,7 +34,7 @@ type ledger struct {
 }
 
 func (g *ledger) String() string {
-	return fmt.Sprintf("%d keys, %d groups, %d rules", g.keys, g.groups, g.rules)
+	return fmt.Sprintf("%s keys, %s groups, %s rules", withCommas(g.keys), withCommas(g.groups), withCommas(g.rules))
 }
 
 func (l *lab) fill(g *ledger) (err error) {
@@ -52,7 +52,7 @@ func benchScale(l *lab) error {
 		{keys: l.keys, groups: manyGroups, rules: baseRules, against: 1},
 		{keys: l.keys / 10, groups: manyGroups, rules: manyRules, against: 1},
 	}
-	table("Start", "Ledger", "Streaming read, s", "First start, s", "× read", "Restart, s", "× first start")
+	table("Time until ready", "Ledger", "Streaming read, s", "First start, s", "× read", "Restart, s", "× first start")
 	for _, g := range ledgers {
 		if err := l.fill(g); err != nil {
 			return err

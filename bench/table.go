@@ -20,6 +20,13 @@ func table(title string, columns ...string) {
 
 func row(cells ...string) { emit("| " + strings.Join(cells, " | ") + " |\n") }
 
+func withCommas(n int) string {
+	if n < 1000 {
+		return fmt.Sprint(n)
+	}
+	return fmt.Sprintf("%s,%03d", withCommas(n/1000), n%1000)
+}
+
 func emit(text string) {
 	fmt.Print(text)
 	printed[len(printed)-1] += text
