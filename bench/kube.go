@@ -54,17 +54,19 @@ func benchKubernetes(l *lab) (err error) {
 			return err
 		}
 	}
-	l.slice = 3 * l.slice
+	// A slice must span several of the API server's collections.
+	l.slice, l.rounds = 10*l.slice, 2*l.fewRounds()
 	table("Objects of 4 KiB through kube-apiserver", "Work", "Path", "Requests/s", "× direct", "p50, ms", "p99, ms", "kube-apiserver's CPU, µs", "etcd's", "The proxy's")
 	for _, w := range []struct {
-		name    string
-		clients int
-		send    func(*controlPlane, context.Context) error
+		name            string
+		clients, rounds int
+		send            func(*controlPlane, context.Context) error
 	}{
-		{"Create, 32 clients", kubeClients, func(c *controlPlane, ctx context.Context) error { return c.create(ctx, "default", "ConfigMap") }},
-		{"List of 500 from etcd, 4 clients", listClients, func(c *controlPlane, ctx context.Context) error { return c.list(ctx, "secrets") }},
-		{"List of 500 from the watch cache, 4 clients", listClients, func(c *controlPlane, ctx context.Context) error { return c.list(ctx, "configmaps") }},
+		{"Create, 32 clients", kubeClients, l.rounds, func(c *controlPlane, ctx context.Context) error { return c.create(ctx, "default", "ConfigMap") }},
+		{"List of 500 from etcd, 4 clients", listClients, l.rounds / 2, func(c *controlPlane, ctx context.Context) error { return c.list(ctx, "secrets") }},
+		{"List of 500 from the watch cache, 4 clients", listClients, l.rounds / 2, func(c *controlPlane, ctx context.Context) error { return c.list(ctx, "configmaps") }},
 	} {
+		l.rounds = w.rounds
 		serverMicros := make([]sample, len(planes))
 		measure := func(i int) (slice, error) {
 			before := planes[i].apiServer.cpu()
