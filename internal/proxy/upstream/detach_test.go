@@ -48,13 +48,13 @@ func TestAWriteIsNotSentAfterItsClientLeft(t *testing.T) {
 			client, leave := context.WithTimeout(t.Context(), 50*time.Millisecond)
 			defer leave()
 			answer := make(chan error, 1)
-			go func() { answer <- put(detach(t, client), conn, "late") }()
+			go func() { answer <- put(detach(client, t), conn, "late") }()
 			<-client.Done()
 			unblock()
 			if err := <-answer; !NeverSent(err) {
 				t.Errorf("got %v, want proof that it was not sent", err)
 			}
-			must(t, put(detach(t, patient(t)), conn, "wanted"))
+			must(t, put(detach(patient(t), t), conn, "wanted"))
 			if reply, err := etcd.Client.Get(patient(t), "late"); err != nil || reply.Count != 0 {
 				t.Errorf("etcd has the write: %v, %v", reply, err)
 			}
@@ -77,7 +77,7 @@ func TestASentWriteOutlivesItsClientUntilTheLimit(t *testing.T) {
 		t.Errorf("got %v, ended by %v; want an unknown outcome, ended by the limit", err, context.Cause(ctx))
 	}
 	link.Resume()
-	must(t, put(detach(t, patient(t)), conn, "next"))
+	must(t, put(detach(patient(t), t), conn, "next"))
 }
 
 // leaving makes the client leave just as its request goes.
@@ -91,7 +91,7 @@ func (l leaving) Marshal(v any) (mem.BufferSlice, error) {
 	return l.CodecV2.Marshal(v)
 }
 
-func detach(t *testing.T, client context.Context) context.Context {
+func detach(client context.Context, t *testing.T) context.Context {
 	d := Detach(client, etcdtest.Patience, context.DeadlineExceeded)
 	t.Cleanup(d.Release)
 	return d
