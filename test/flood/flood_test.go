@@ -56,6 +56,8 @@ func (r *rig) survive(f flood, writers, compactions int) {
 		r.compact()
 		r.outlastFlood()
 	}
+	_, err := r.quiet.Grant(r.patient(), 600)
+	r.check(err)
 	stop()
 	r.Log(r.file())
 
@@ -149,11 +151,11 @@ func TestACompactionFindsRoomToCopyAPile(t *testing.T) {
 	r := start(t, 64*mib, 1, "hard")
 	for n := 0; ; n++ {
 		r.do(r.quiet, etcdtest.Put("/t/quiet/state", 100))
-		if _, err := r.loud[0].Do(r.patient(), etcdtest.Put(fmt.Sprint("/t/loud/", n), 200_000)); etcdtest.IsRefusal(err) {
+		_, err := r.loud[0].Do(r.patient(), etcdtest.Put(fmt.Sprint("/t/loud/", n), 200_000))
+		if etcdtest.IsRefusal(err) {
 			break
-		} else {
-			r.check(err)
 		}
+		r.check(err)
 	}
 	r.Log(r.file())
 	r.compact()

@@ -28,6 +28,7 @@ type rig struct {
 	servers []*server.Server
 	loud    []*clientv3.Client // one for each replica
 	quiet   *clientv3.Client
+	written int // by the neighbour
 }
 
 // start gives each tenant a hard limit that no flood here reaches.
@@ -78,11 +79,10 @@ func (r *rig) do(client *clientv3.Client, op clientv3.Op) {
 // neighbourWrites makes the writes that must never be refused.
 func (r *rig) neighbourWrites() {
 	r.Helper()
-	lease, err := r.quiet.Grant(r.patient(), 600)
-	r.check(err)
+	r.written++
 	r.do(r.quiet, etcdtest.Put("/t/quiet/state", 100))
 	r.do(r.quiet, etcdtest.Put("/registry/minions/node", 100))
-	r.do(r.quiet, etcdtest.Put(fmt.Sprint("/t/quiet/", lease.ID), 100, clientv3.WithLease(lease.ID)))
+	r.do(r.quiet, etcdtest.Put(fmt.Sprint("/t/quiet/", r.written), 100))
 }
 
 // heldBack returns how often the brake has refused or paced, or would have.
