@@ -58,7 +58,6 @@ linters:
             - fmt$
             - maps$
             - math$
-            - math/bits$
             - slices$
             - sort$
             - time$

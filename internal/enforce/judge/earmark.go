@@ -1,7 +1,7 @@
 package judge
 
 import (
-	"math/bits"
+	"math"
 	"slices"
 	"time"
 
@@ -15,16 +15,16 @@ import (
 // gone. So if a write of some size is refused again at the time when it was told
 // to retry, its price is earmarked. Others must leave that much in the budget,
 // until a write of that size has passed. Earmarks are served in the order in
-// which they were made. Sizes within a factor of two share one, so there are few.
+// which they were made. Sizes within about a tenth share one, so there are few.
 type earmarks []earmark
 
 type earmark struct {
-	size  int     // the number of bits in it
+	size  int     // as sizeOf gives it
 	bytes float64 // 0 until the second refusal
 	due   time.Time
 }
 
-func sizeOf(asked int64) int { return bits.Len64(uint64(asked)) }
+func sizeOf(asked int64) int { return int(8 * math.Log2(float64(asked))) }
 
 // earmarkFor leaves part of the budget free, or one write that is larger than all
 // of it would stop every other until it came back.
