@@ -36,6 +36,7 @@ quotas:
     kubernetes: {prefix: /registry}
     mode: hard
     max_bytes: 4MiB
+    max_concurrency: 16
     overrides: [{match: monitoring, mode: warn, max_bytes: 3MiB}, {match: payments, max_keys: 500}]
 `, etcd.URL)
 	proxy.WaitReady()
@@ -55,7 +56,9 @@ quotas:
 		_, _ = client.Do(t.Context(), sized(fmt.Sprintf("/registry/configmaps/ci-runners/job-%d", i), 36*kib))
 		write(t, client, sized("/registry/configmaps/search/index-state", (20+i%15*12)*kib))
 		write(t, client, sized(fmt.Sprintf("/registry/secrets/payments/receipt-%d", i), 8*kib))
+		must(client.Get(t.Context(), "/registry/secrets/payments/", clientv3.WithPrefix()))
 		if i%8 == 7 {
+			must(client.Get(t.Context(), "/registry/pods/", clientv3.WithPrefix()))
 			write(t, client, sized(fmt.Sprintf("/registry/configmaps/monitoring/dashboard-%d", i), 90*kib))
 		}
 		if i > 20 && i < 30 {
@@ -84,6 +87,9 @@ quotas:
 	}
 	save("usage", 1360, 760)
 	save("usage-narrow", 400, 1400)
+	b.open(proxy.AdminURL + "/#columns=load")
+	b.expectMatch("#groups tfoot", "MiB")
+	save("load", 1280, 760)
 	b.open(proxy.AdminURL + "/#group=namespaces/search")
 	b.expect("#hottest td.name", "/registry/configmaps/search/index-state")
 	save("detail", 1200, 1300)

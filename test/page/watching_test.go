@@ -199,6 +199,7 @@ func TestWatchingOnly(t *testing.T) {
 	b := startBrowser(t)
 	b.open("http://" + address)
 	b.expect("#watch-only", "watching only")
+	b.expect("#columns")
 	b.expectMatch(cell(1, "refusals"), `^1 would be refused\d+ s ago, by max_bytes$`)
 	b.click(names)
 	b.expectMatch("#detail-summary", "only watches.*Would be refused1 since start")

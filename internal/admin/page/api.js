@@ -24,6 +24,7 @@ export async function getUsage(query, signal) {
   usage.all = usage.groups.concat(usage.empty_groups ?? [], usage.pseudo_groups ?? []);
   for (const g of usage.all) {
     g.fullness = Math.max(fraction(g.bytes, g.max_bytes), fraction(g.keys, g.max_keys));
+    Object.assign(g, g.load);
     g.refused = Boolean(g.last_refusal?.recent);
   }
   usage.named = new Map(usage.all.map((g) => [g.name, g]));

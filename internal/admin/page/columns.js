@@ -2,10 +2,12 @@
 
 import {el} from "./dom.js";
 import {change, count, duration, size} from "./format.js";
-import {gauge, groupLink, lastRefusal, none, quiet, sparkline, warnedWord} from "./parts.js";
+import {gauge, groupLink, lastRefusal, none, quiet, sparkline, waits, warnedWord} from "./parts.js";
 
 const ofLimit = (used, limit, format) => [format(used), limit !== null && quiet(` / ${format(limit)}`)];
 const overPeriod = (title) => (usage) => usage.growth_seconds ? `${title}, ${duration(usage.growth_seconds)}` : title;
+
+const sinceStart = "Through this replica, since it started";
 
 // A figure is a column that shows one field, which the JSON leaves out when it is zero.
 const figure = (title, hint, field, format) =>
@@ -50,14 +52,28 @@ export const columns = {
     cell: (g) => [g.fullness >= 1 ? el("span", "exceeded ink", "full") : g.seconds_until_full ? `≈ ${duration(g.seconds_until_full)}` : none()],
   },
   written: figure(overPeriod("Written"), "Bytes put, whether or not they are still there", "period_written_bytes", size),
+  requests: figure("Requests", sinceStart, "requests", count),
+  read: figure("Read", sinceStart, "read_bytes", size),
+  seats: {
+    title: "Seats in use", hint: "Now, out of max_concurrency", order: (g) => -(g.seats_in_use ?? 0),
+    cell: (g) => !g.max_concurrency ? [none()] :
+      [...ofLimit(g.seats_in_use ?? 0, g.max_concurrency, count), g.waiting && el("div", "warning ink small", `${count(g.waiting)} waiting`)],
+  },
+  waited: {
+    // In warn mode nobody waits, so the calls that would have break the tie.
+    title: "Waited", hint: `For a seat. ${sinceStart}`, order: (g) => g.waited_seconds ? -g.waited_seconds : 1 / (1 + (g.waits ?? 0)),
+    cell: (g) => g.waits ? [g.waited_seconds && el("div", "", duration(g.waited_seconds)), el("div", "quiet small", waits(g))] : [none()],
+  },
   refusals: {
     title: "Refusals", hint: "Counted since the proxy started; the latest come first", className: "number refusals",
     order: (g) => g.last_refusal ? g.last_refusal.seconds_ago ?? 0 : Infinity, cell: refusals,
   },
 };
 
+// Together they would crowd the list, so it shows one set. Each is first sorted by its third column.
 export const columnSets = {
   space: ["name", "mode", "fullness", "bytes", "keys", "history", "growth", "forecast", "written", "refusals"],
+  load: ["name", "mode", "requests", "read", "written", "seats", "waited"],
 };
 
 const compare = (a, b) => a < b ? -1 : a > b ? 1 : 0;

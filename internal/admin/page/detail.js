@@ -3,7 +3,7 @@
 import {columns, sorted} from "./columns.js";
 import {attributed, el, keyed} from "./dom.js";
 import {change, count, duration, fraction, percent, plural, size} from "./format.js";
-import {bar, gauge, groupLink, lastRefusal, link, tile, warnedWord} from "./parts.js";
+import {bar, gauge, groupLink, lastRefusal, link, tile, waits, warnedWord} from "./parts.js";
 
 const mostGroups = 20;
 
@@ -24,6 +24,16 @@ function refusalsTile(g, usage) {
     g.paced && `${plural(g.paced, "write")} ${usage.brake.mode === "hard" ? "paced" : "would be paced"}`);
 }
 
+function loadTiles(g) {
+  return [
+    tile("Requests", count(g.requests ?? 0), "since start"),
+    tile("Read", size(g.read_bytes ?? 0), "since start"),
+    g.max_concurrency && tile("Seats in use", count(g.seats_in_use ?? 0), `of ${count(g.max_concurrency)}`,
+      g.waiting && el("p", "warning ink", `${count(g.waiting)} waiting now`),
+      g.waits && `${waits(g)}${g.waited_seconds ? `, ${duration(g.waited_seconds)} in all` : ""}`),
+  ];
+}
+
 export function groupTiles(g, usage) {
   const bytesNearer = fraction(g.bytes, g.max_bytes) >= fraction(g.keys, g.max_keys);
   const period = usage.growth_seconds && `in ${duration(usage.growth_seconds)}`;
@@ -36,6 +46,7 @@ export function groupTiles(g, usage) {
     tile("History", size(g.history_bytes), "", g.heavy && el("p", "exceeded ink", "Heavy: it weighs more than etcd has room for")),
     tile("Written", size(g.period_written_bytes ?? 0), period, rate && `Budget: ${size(rate.bytes)} per ${duration(rate.per_seconds)}`),
     refusalsTile(g, usage),
+    ...(usage.watch_only ? [] : loadTiles(g)),
   ];
 }
 

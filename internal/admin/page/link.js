@@ -1,7 +1,7 @@
 // What the reader has chosen. It lives in the link, after the "#", so that it
 // survives a reload and can be sent to someone.
 
-const defaults = {search: "", state: "", columns: "space", sort: "fullness", reversed: "", since: "24h", page: "1"};
+const defaults = {search: "", state: "", columns: "space", sort: "", reversed: "", since: "24h", page: "1"};
 
 // Either of these opens the sheet: "group" for a name, or for all keys if it is empty.
 const noSheet = {group: undefined, rules: undefined};

@@ -23,7 +23,9 @@ let usage;
 let listed = [];
 
 // A link may hold anything, so each choice has a fallback.
-const sortId = () => Object.hasOwn(columns, view.sort) ? view.sort : "fullness";
+// A proxy that only watches sees no calls.
+const setId = () => view.columns === "load" && !usage.watch_only ? "load" : "space";
+const sortId = () => columnSets[setId()].includes(view.sort) ? view.sort : columnSets[setId()][2];
 const stateId = () => states.has(view.state) ? view.state : "";
 const pageNumber = () => Math.max(1, Math.min(parseInt(view.page) || 1, Math.ceil(listed.length / pageSize)));
 
@@ -37,6 +39,11 @@ function heading(id) {
 function row(g, ids) {
   const cells = ids.map((id) => attributed(el("td", columns[id].className ?? "number", ...columns[id].cell(g, usage)), {"data-column": id}));
   return keyed(g.name, el("tr", g.refused && (g.last_refusal.warned ? "warned" : "refused"), ...cells));
+}
+
+function spanningRow(ids) {
+  const figures = (id) => id === "requests" || id === "read" ? columns[id].cell(usage.spanning_reads ?? {}) : [];
+  return el("tr", "", el("th", "name", "Reads in no one group"), ...ids.slice(1).map((id) => el("td", "number", ...figures(id))));
 }
 
 function whyEmpty(pending) {
@@ -54,15 +61,18 @@ function draw() {
     button.setAttribute("aria-pressed", button.dataset.state === stateId());
     show(button.lastElementChild, count(found.filter(states.get(button.dataset.state)).length));
   }
+  byId("columns").hidden = Boolean(usage.watch_only);
+  for (const button of byId("columns").children) button.setAttribute("aria-pressed", button.dataset.columns === setId());
   show(byId("refused-label"), usage.watch_only ? "Would be refused" : "Refused");
 
   listed = sorted(found.filter(states.get(stateId())), columns[sortId()], view.reversed);
   const first = (pageNumber() - 1) * pageSize;
   const page = listed.slice(first, first + pageSize);
-  const ids = columnSets.space.filter((id) => id !== "mode" || !usage.watch_only);
+  const ids = columnSets[setId()].filter((id) => id !== "mode" || !usage.watch_only);
   const focused = table.contains(document.activeElement);
   show(table.tHead, el("tr", "", ...ids.map(heading)));
   show(table.tBodies[0], ...page.map((g) => row(g, ids)));
+  show(table.tFoot, setId() === "load" && spanningRow(ids));
   // If the row with the focus has left the page, the keyboard goes on from the table.
   if (focused && !table.contains(document.activeElement)) table.focus({preventScroll: true});
 
@@ -96,6 +106,9 @@ table.tHead.addEventListener("click", ({target}) => {
 });
 for (const button of byId("states").children) {
   button.addEventListener("click", () => choose({state: button.dataset.state, page: "1"}));
+}
+for (const button of byId("columns").children) {
+  button.addEventListener("click", () => choose({columns: button.dataset.columns, sort: "", reversed: "", page: "1"}));
 }
 box.addEventListener("input", () => choose({search: box.value, page: "1"}));
 box.addEventListener("keydown", async (event) => {

@@ -1,7 +1,7 @@
 // The elements that the list, the totals and the sheet share.
 
 import {attributed, el, keyed} from "./dom.js";
-import {duration, percent, size} from "./format.js";
+import {duration, percent, plural, size} from "./format.js";
 import {linkTo} from "./link.js";
 
 export const quiet = (text) => el("span", "quiet", text);
@@ -60,6 +60,8 @@ export function lastRefusal(g, usage) {
     by: `by ${limit}${other ? ` of ${other}` : ""}`,
   };
 }
+
+export const waits = (g) => `${plural(g.waits, "call")} ${g.mode === "hard" || g.waited_seconds ? "waited" : "would have waited"}`;
 
 // A warned write is one that hard mode would have refused. A proxy that only watches has no modes.
 export const warnedWord = (usage) => usage.watch_only ? "would be refused" : "warned";
