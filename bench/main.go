@@ -1,5 +1,5 @@
 // Command bench measures quotaproxy beside etcd's own proxies, as real processes
-// on loopback, and prints Markdown tables. docs/performance.md has the method.
+// on loopback, and prints Markdown tables. README.md has the method.
 package main
 
 import (
@@ -23,7 +23,7 @@ type options struct {
 	against          []string
 	brakeless        []string // those of against that have no brake
 	seats            int
-	update           string
+	update           []string
 	rounds           int
 	slice            time.Duration
 	keys             int
@@ -68,7 +68,10 @@ func main() {
 	})
 	flag.StringVar(&o.apiServer, "kube-apiserver", "kube-apiserver", "kube-apiserver's `program`")
 	flag.IntVar(&o.seats, "seats", 8, "max_concurrency in the loud section")
-	flag.StringVar(&o.update, "update", "", "a Markdown `file` in which each table replaces the one with its caption")
+	flag.Func("update", "a Markdown `file` in which each table replaces the one with its caption; may be repeated", func(file string) error {
+		o.update = append(o.update, file)
+		return nil
+	})
 	flag.IntVar(&o.rounds, "rounds", 31, "slices for each path; longer measurements take a fraction of it")
 	flag.DurationVar(&o.slice, "slice", 100*time.Millisecond, "length of a slice")
 	flag.IntVar(&o.keys, "keys", 1_000_000, "keys in the large ledger")
@@ -122,7 +125,7 @@ func run(o options, chosen []string) error {
 		}
 		share := (stolenTime() - stolen).Seconds() / time.Since(began).Seconds() / float64(runtime.NumCPU())
 		fmt.Printf("\nSection %s took %.0f s, and the hypervisor %.1f%% of the cores.\n", s.name, time.Since(began).Seconds(), 100*share)
-		if err := updateFile(o.update); err != nil {
+		if err := updateFiles(o.update...); err != nil {
 			return err
 		}
 	}

@@ -32,23 +32,27 @@ func emit(text string) {
 	printed[len(printed)-1] += text
 }
 
-// updateFile moves the printed tables into a document, if one is named.
-func updateFile(name string) error {
+// updateFiles moves each printed table into the documents that have its caption.
+func updateFiles(names ...string) error {
 	tables := printed
-	if printed = nil; name == "" {
-		return nil
-	}
-	text, err := os.ReadFile(name)
-	if err != nil {
-		return err
-	}
+	printed = nil
 	for _, table := range tables {
 		caption, _, _ := strings.Cut(table, "\n")
 		old := regexp.MustCompile(regexp.QuoteMeta(caption) + `\n\n(\|.*\n)+`)
-		if !old.Match(text) {
-			fmt.Fprintf(os.Stderr, "bench: %s has no table %s\n", name, caption)
+		found := false
+		for _, name := range names {
+			text, err := os.ReadFile(name)
+			if err != nil {
+				return err
+			}
+			found = found || old.Match(text)
+			if err := os.WriteFile(name, old.ReplaceAllLiteral(text, []byte(table)), 0o600); err != nil {
+				return err
+			}
 		}
-		text = old.ReplaceAllLiteral(text, []byte(table))
+		if !found && len(names) > 0 {
+			fmt.Fprintf(os.Stderr, "bench: no table %s in %s\n", caption, strings.Join(names, " or "))
+		}
 	}
-	return os.WriteFile(name, text, 0o600)
+	return nil
 }

@@ -14,7 +14,7 @@ func TestATableReplacesOnlyTheOneWithItsCaption(t *testing.T) {
 	}
 	table("A (b)", "Keys")
 	row(withCommas(1_002_003))
-	if err := updateFile(file); err != nil {
+	if err := updateFiles(file); err != nil {
 		t.Fatal(err)
 	}
 	if got, _ := os.ReadFile(file); string(got) != before+"**A (b)**\n\n| Keys |\n|---|\n| 1,002,003 |\n"+after {
