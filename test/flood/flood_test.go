@@ -106,10 +106,15 @@ func (r *rig) outlastFlood() {
 	before, left := r.heldBack(), neighbourRounds
 	for range maxRounds {
 		<-ticker.C
-		if r.neighbourWrites(); r.Failed() {
+		held := left < neighbourRounds || r.heldBack() > before
+		// However long the flood takes, the neighbour stays one that takes little.
+		if held || int64(r.written) < r.quota/(16*kib) {
+			r.neighbourWrites()
+		}
+		if r.Failed() {
 			r.Fatal(r.file())
 		}
-		if left < neighbourRounds || r.heldBack() > before {
+		if held {
 			if left--; left == 0 {
 				return
 			}
