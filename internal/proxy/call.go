@@ -53,7 +53,7 @@ func (s *Server) handle(_ any, down grpc.ServerStream) (err error) {
 		return s.relay(down, path, from, md)
 	}
 
-	requests := s.newReceiver(ctx)
+	requests := s.newReceiver(ctx, from)
 	defer requests.close()
 	c := &call{path: path, method: m, caller: from, md: md, intake: &requests.intake}
 	defer c.free()

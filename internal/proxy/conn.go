@@ -27,6 +27,7 @@ type caller struct {
 	cert    *x509.Certificate // verified; nil without one
 	address net.Addr          // the client's end
 	reached net.Addr          // the proxy's end
+	sender  sender
 }
 
 // AuthType makes a caller the credentials.AuthInfo of its gRPC connection.
@@ -44,6 +45,7 @@ type conn struct {
 func (c *conn) Read(p []byte) (int, error) {
 	n, err := c.reader.Read(p)
 	c.server.traffic.Add(int64(n))
+	c.caller.sender.delivered.Add(int64(n))
 	return n, err
 }
 

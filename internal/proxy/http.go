@@ -89,7 +89,7 @@ func (s *Server) serveGateway(w http.ResponseWriter, r *http.Request, gateway ht
 	ctx, cancel := context.WithCancelCause(r.Context())
 	defer cancel(nil)
 	control := http.NewResponseController(w)
-	in := &intake{tiers: s.tiers, ctx: ctx, evict: func() {
+	in := &intake{tiers: s.tiers, sender: &callerOf(ctx).sender, ctx: ctx, evict: func() {
 		cancel(errTooSlow)
 		_ = control.SetReadDeadline(time.Now()) // fails only if the client has gone
 	}}

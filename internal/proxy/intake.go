@@ -9,8 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+	"golang.org/x/sync/semaphore"
 )
 
 // A request is held whole while it passes, and a few kilobytes of gzip can make
@@ -22,46 +21,50 @@ import (
 // top one always drains and then the others do. A single budget of bytes would
 // deadlock once half-read requests had used it up, and would let requests that etcd
 // is going to reject anyway delay all the others.
+//
+// A whole request may wait long for its tenant's seats or pace, and should keep no
+// neighbour from being read meanwhile. It cannot grow, so bytes are safe to count
+// for it: one of the lowest tier trades its place for a share of wholeBudget, if it
+// fits there.
 
 const (
 	// Flow control lets a client send this much unasked, so making a smaller
 	// request wait would save nothing.
 	smallRequest = streamWindow
-	// A request that keeps a place from others must bring arrivalStep more bytes
-	// in each arrivalTime, until it is whole.
-	arrivalStep = 1 << 20
-	arrivalTime = 5 * time.Second
+	wholeBudget  = 64 << 20
 )
-
-var errTooSlow = status.Error(codes.Unavailable,
-	"quotaproxy: request not forwarded: it was too slow to arrive, while other large requests waited")
 
 type tier struct {
 	upTo    int
 	places  chan struct{} // holds a token for each that is taken
 	waiting atomic.Int32
+	budget  *semaphore.Weighted // of bytes, for whole requests; only the lowest tier has one
 }
 
 func newTiers() []*tier {
 	return []*tier{
-		{upTo: 2 << 20, places: make(chan struct{}, 64)}, // all that etcd takes by default
-		{upTo: 16 << 20, places: make(chan struct{}, 4)}, // all that it is advised to take
+		{upTo: 2 << 20, places: make(chan struct{}, 64), budget: semaphore.NewWeighted(wholeBudget)}, // all that etcd takes by default
+		{upTo: 16 << 20, places: make(chan struct{}, 4)},                                             // all that it is advised to take
 		{upTo: math.MaxInt, places: make(chan struct{}, 1)},
 	}
 }
 
 // intake follows the size of one call's request, or of each of a stream's in turn.
 type intake struct {
-	tiers []*tier
-	ctx   context.Context
-	evict func() // ends the call with errTooSlow
+	tiers  []*tier
+	sender *sender
+	ctx    context.Context
+	evict  func() // ends the call with errTooSlow
 
-	mu     sync.Mutex
-	size   int
-	recent int         // bytes read since the timer last started
-	held   *tier       // nil while the request is small
-	timer  *time.Timer // nil unless the request has a place and is still arriving
-	closed bool
+	mu       sync.Mutex
+	size     int           // not counting what is in the budget
+	held     *tier         // nil while the request is small, or in the budget
+	budgeted int64         // its share of the lowest tier's budget
+	arriving bool          // it is large and not yet whole, and so known to its sender
+	timer    *time.Timer   // nil unless the request has a place and is still arriving
+	mark     int64         // what the sender had delivered when it last made progress
+	quiet    time.Duration // since then
+	closed   bool
 }
 
 // grow waits until the request may be n bytes larger.
@@ -83,7 +86,8 @@ func (in *intake) grow(n int) error {
 	if in.held = next; in.closed {
 		in.leavePlace()
 	} else {
-		in.recent, in.timer = 0, time.AfterFunc(arrivalTime, in.evictIfInTheWay)
+		in.setArriving(true)
+		in.startTimer()
 	}
 	return nil
 }
@@ -96,6 +100,7 @@ func (in *intake) nextTier(n int) *tier {
 		return nil
 	}
 	in.stopTimer() // the wait is not the client's doing
+	in.setArriving(!in.closed)
 	i := 0
 	for in.size > in.tiers[i].upTo {
 		i++
@@ -103,62 +108,46 @@ func (in *intake) nextTier(n int) *tier {
 	return in.tiers[i]
 }
 
-func (in *intake) evictIfInTheWay() {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	switch {
-	case in.timer == nil:
-	case in.held.waiting.Load() > 0:
-		in.evict()
-	default:
-		in.timer.Reset(time.Second)
-	}
-}
-
-// progress says that n more bytes have been read.
-func (in *intake) progress(n int) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	if in.recent += n; in.timer != nil && in.recent >= arrivalStep {
-		in.recent = 0
-		in.timer.Reset(arrivalTime)
-	}
-}
-
-// arrived says that the request is whole. It keeps its place.
+// arrived says that the request is whole. It keeps its place unless it fits in the budget.
 func (in *intake) arrived() {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.stopTimer()
+	in.setArriving(false)
+	if size := int64(in.size); in.held == in.tiers[0] && in.size <= in.held.upTo && in.held.budget.TryAcquire(size) {
+		in.leavePlace()
+		in.size, in.budgeted = 0, in.budgeted+size
+	}
 }
 
-// release gives the place up, and starts on the next request.
+// release gives up all that the request holds, and starts on the next request.
 func (in *intake) release() {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.leavePlace()
-	in.size = 0
+	in.leave()
 }
 
 // close is release for good: a gateway's reader can outlive its handler.
 func (in *intake) close() {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.leavePlace()
+	in.leave()
 	in.closed = true
+}
+
+func (in *intake) leave() {
+	in.leavePlace()
+	in.setArriving(false)
+	if in.budgeted > 0 { // a small request takes no lock that others share
+		in.tiers[0].budget.Release(in.budgeted)
+	}
+	in.size, in.budgeted = 0, 0
 }
 
 func (in *intake) leavePlace() {
 	if in.stopTimer(); in.held != nil {
 		<-in.held.places
 		in.held = nil
-	}
-}
-
-func (in *intake) stopTimer() {
-	if in.timer != nil {
-		in.timer.Stop()
-		in.timer = nil
 	}
 }
 
@@ -170,7 +159,7 @@ type metered struct {
 
 func (m metered) Read(p []byte) (int, error) {
 	n, err := m.Reader.Read(p[:min(len(p), smallRequest)])
-	m.intake.progress(n)
+	m.intake.sender.delivered.Add(int64(n)) // inflating is progress too, though the connection is quiet
 	if stopped := m.intake.grow(n); stopped != nil {
 		return 0, stopped
 	}

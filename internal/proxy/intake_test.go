@@ -22,7 +22,9 @@ import (
 
 	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/certtest"
+	"github.com/quotaproxy/quotaproxy/internal/enforce"
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 	"github.com/quotaproxy/quotaproxy/internal/proxy/listener"
 )
 
@@ -46,6 +48,17 @@ func (r *rig) awaitTier(i, taken, waiting int) {
 		if tier := r.tiers[i]; len(tier.places) != taken || int(tier.waiting.Load()) != waiting {
 			return fmt.Errorf("%d taken and %d waiting, want %d and %d", len(tier.places), tier.waiting.Load(), taken, waiting)
 		}
+		return nil
+	})
+}
+
+func (r *rig) awaitEmptyBudget() {
+	r.t.Helper()
+	etcdtest.Eventually(r.t, "the budget", func() error {
+		if !r.tiers[0].budget.TryAcquire(wholeBudget) {
+			return errors.New("some is taken")
+		}
+		r.tiers[0].budget.Release(wholeBudget)
 		return nil
 	})
 }
@@ -127,6 +140,7 @@ func TestALargeRequestOnAnyRouteWaitsForAPlace(t *testing.T) {
 		t.Fatal(err)
 	}
 	r.awaitTier(0, 0, 0) // although the streams are still open
+	r.awaitEmptyBudget()
 	if version := must(r.etcd.Client.Get(r.ctx, "k"))(t).Kvs[0].Version; version != 5 {
 		t.Errorf("%d puts were applied, want 5", version)
 	}
@@ -157,7 +171,7 @@ func TestHugeRequestsTakeTurnsAndLetOthersPass(t *testing.T) {
 }
 
 func TestASenderThatStallsLosesItsPlace(t *testing.T) {
-	t.Parallel() // it waits out arrivalTime
+	t.Parallel() // it waits out stallTime
 	r := start(t)
 	r.occupy(2)
 	full := cap(r.tiers[0].places)
@@ -176,7 +190,7 @@ func TestASenderThatStallsLosesItsPlace(t *testing.T) {
 	var waiters [2]*intake
 	var waiting errgroup.Group
 	for i := range waiters {
-		waiters[i] = &intake{tiers: r.tiers, ctx: r.ctx, evict: func() {}}
+		waiters[i] = &intake{tiers: r.tiers, sender: new(sender), ctx: r.ctx, evict: func() {}}
 		waiting.Go(func() error { return waiters[i].grow(2 * smallRequest) })
 	}
 	if err := waiting.Wait(); err != nil {
@@ -192,6 +206,56 @@ func TestASenderThatStallsLosesItsPlace(t *testing.T) {
 	must(r.kv.Put(r.ctx, large))(t)
 }
 
+func TestWritesThatWaitForSeatsLeaveTheirPlacesIfTheyFitTheBudget(t *testing.T) {
+	r := start(t)
+	r.enforcer.SetRules(r.enforcer.Policy().Rules, map[string]keyspace.Settings{"t": {MaxConcurrency: new(int64(2)), MaxBytes: new(int64(1 << 30))}}, false)
+	must(r.kv.Put(r.ctx, &pb.PutRequest{Key: []byte("/t/a/k")}))(t)
+	var seated [2]*enforce.Call
+	for i := range seated {
+		seated[i] = r.enforcer.NewCall([]enforce.Access{{Key: []byte("/t/a/k")}})
+		seated[i].Authorized = true
+		if err := seated[i].Sit(r.ctx, nil); err != nil {
+			t.Fatal(err)
+		}
+	}
+	full, value := cap(r.tiers[0].places), make([]byte, 300_000)
+	vacate := r.occupy(1)
+	const taken = wholeBudget - 1_100_000 // leaves room for two over gRPC and one as JSON
+	if !r.tiers[0].budget.TryAcquire(taken) {
+		t.Fatal("the budget is in use")
+	}
+	put := func(key string, options ...grpc.CallOption) error {
+		return errOf(r.kv.Put(r.ctx, &pb.PutRequest{Key: []byte(key), Value: value}, options...))
+	}
+	var writes errgroup.Group
+	writes.Go(func() error { return put("/t/a/k", grpc.UseCompressor(gzip.Name)) })
+	writes.Go(func() error {
+		body := strings.Replace(jsonPut(value), "aw==", base64.StdEncoding.EncodeToString([]byte("/t/a/j")), 1)
+		return postOK(http.DefaultClient, r.url+"/v3/kv/put", body)
+	})
+	writes.Go(func() error { return put("/t/a/l") })
+	r.awaitSeats("t/a", 2, 3)
+	r.awaitTier(0, full-1, 0)
+	if err := put("/t/b/k"); err != nil {
+		t.Fatalf("the neighbour: %v", err)
+	}
+
+	writes.Go(func() error { return put("/t/a/m") })
+	r.awaitSeats("t/a", 2, 4)
+	r.awaitTier(0, full, 0) // it did not fit
+
+	for _, call := range seated {
+		call.End(0)
+	}
+	if err := writes.Wait(); err != nil {
+		t.Fatal(err)
+	}
+	vacate()
+	r.tiers[0].budget.Release(taken)
+	r.awaitTier(0, 0, 0)
+	r.awaitEmptyBudget()
+}
+
 func TestAWaitingCampaignHoldsNoPlace(t *testing.T) {
 	r := start(t)
 	elections := v3electionpb.NewElectionClient(r.conn)
@@ -200,6 +264,7 @@ func TestAWaitingCampaignHoldsNoPlace(t *testing.T) {
 	go func() { _, _ = elections.Campaign(r.ctx, request) }()
 	r.awaitKeys("e/", 2)
 	r.awaitTier(0, 0, 0)
+	r.awaitEmptyBudget()
 }
 
 func TestRequestsThatWaitDoNotStarveTheirHTTP2Connection(t *testing.T) {

@@ -31,10 +31,10 @@ type receiver struct {
 	header [5]byte // a flag for compression, and the length
 }
 
-func (s *Server) newReceiver(ctx context.Context) *receiver {
+func (s *Server) newReceiver(ctx context.Context, client *caller) *receiver {
 	from := grpc.ServerTransportStreamFromContext(ctx).(transportStream)
 	evict := func() { _ = from.WriteStatus(status.Convert(errTooSlow)) } // fails only if the client has gone
-	return &receiver{intake: intake{tiers: s.tiers, ctx: ctx, evict: evict}, from: from, limit: int(s.limits.MaxRequestBytes)}
+	return &receiver{intake: intake{tiers: s.tiers, sender: &client.sender, ctx: ctx, evict: evict}, from: from, limit: int(s.limits.MaxRequestBytes)}
 }
 
 // only reads the one request of a call.
@@ -77,16 +77,12 @@ func (r *receiver) next(request *message) error {
 }
 
 func (r *receiver) read(request *message, length int) (err error) {
-	if length <= smallRequest {
-		request.data, err = r.from.Read(length)
-		return err
+	if length > smallRequest {
+		if err := r.grow(length); err != nil {
+			return err
+		}
 	}
-	for err = r.grow(length); err == nil && length > 0; length -= arrivalStep {
-		var piece mem.BufferSlice
-		piece, err = r.from.Read(min(length, arrivalStep))
-		request.data = append(request.data, piece...)
-		r.progress(piece.Len())
-	}
+	request.data, err = r.from.Read(length)
 	return err
 }
 

@@ -52,7 +52,7 @@ func (s *Server) relay(down grpc.ServerStream, path string, from *caller, md met
 				cancel(s.panicked("stream", cause))
 			}
 		}()
-		if err := relayRequests(s.newReceiver(down.Context()), up); err != nil {
+		if err := relayRequests(s.newReceiver(down.Context(), from), up); err != nil {
 			cancel(err)
 		}
 	}()
