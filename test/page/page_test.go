@@ -145,14 +145,15 @@ func TestPage(t *testing.T) {
 
 func TestATightEtcd(t *testing.T) {
 	t.Parallel()
-	etcd := etcdtest.Start(t, func(cfg *embed.Config) { cfg.QuotaBackendBytes = 8 << 20 })
-	proxy := harness.StartProxy(t, `{database: {mode: hard}, quotas: [{name: tenants, prefixes: ["/t/{tenant}/"], mode: hard, max_bytes: 1MiB}]}`, etcd.URL)
+	// etcd must become tight by the bytes in use, which lasts, well before it does by the size of its file.
+	etcd := etcdtest.Start(t, func(cfg *embed.Config) { cfg.QuotaBackendBytes = 32 << 20 })
+	proxy := harness.StartProxy(t, `{database: {mode: hard, tight_at: 50%}, quotas: [{name: tenants, prefixes: ["/t/{tenant}/"], mode: hard, max_bytes: 1MiB}]}`, etcd.URL)
 	proxy.WaitReady()
 	client := etcdtest.Client(t, proxy.URL)
 	write(t, client, sized("/t/quiet/a", 400<<10), sized("/t/gone/a", 1024))
 	write(t, client, clientv3.OpDelete("/t/gone/a"))
 	var err error
-	for i := 0; err == nil && i < 200; i++ {
+	for i := 0; err == nil && i < 400; i++ {
 		_, err = client.Do(t.Context(), sized("/t/noisy/state", 100<<10))
 	}
 	if !etcdtest.IsRefusal(err) {
