@@ -98,15 +98,21 @@ func (c *Call) Sit(ctx context.Context, authorize func(context.Context) error) e
 	return ctx.Err()
 }
 
-// End gives back the call's seats, and counts it with the bytes of its reply.
-// Neither the call nor its accesses may be used afterwards.
-func (c *Call) End(replyBytes int) {
+// Rise gives back the call's seats before its end.
+func (c *Call) Rise() {
 	if c.entered {
+		c.entered = false
 		c.e.with(func(j *judge.Judge) {
 			delete(c.e.standing, &c.Call)
 			j.Leave(&c.Call)
 		})
 	}
+}
+
+// End gives back the call's seats, and counts it with the bytes of its reply.
+// Neither the call nor its accesses may be used afterwards.
+func (c *Call) End(replyBytes int) {
+	c.Rise()
 	load := activity.Load{Requests: 1, ReadBytes: uint64(replyBytes)}
 	if len(c.Visits) == 0 && c.reads {
 		c.e.loads.Add("", load)

@@ -100,6 +100,9 @@ func TestMarkingForDeletionAlwaysPassesAndRaisesNoFloor(t *testing.T) {
 			w.commit(object("configmaps", "y", terminating, 328)) // through another replica
 			w.refused(object("configmaps", "x", terminating, 329))
 			text := w.refusal(object("pods", "p", plain, 201)).Error()
+			if brief := w.refusal(object("pods", "p", plain, 201)).WithoutLargest(); strings.Contains(brief, "secrets") || !strings.Contains(brief, "to make room") {
+				w.Fatalf("without the largest type: %q", brief)
+			}
 			if !strings.Contains(text, "the largest resource type is secrets") {
 				w.Fatalf("refusal = %q", text)
 			}

@@ -70,7 +70,10 @@ func (c *compiled) appendUnit(dst, namespace []byte, l Labels) []byte {
 		// A group has one mode, so this is how a full team cannot stop the control plane.
 		return append(dst, namespace...)
 	}
-	return append(dst, value...)
+	if dst = append(dst, value...); SystemNamespace([]byte(value)) {
+		return append(dst, '_') // no label ends so, which keeps the team out of that namespace's group
+	}
+	return dst
 }
 
 // teams returns the namespaces of a rule with per: label, in order, by what

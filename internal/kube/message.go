@@ -51,7 +51,7 @@ func describe(e *enforce.Enforcer, roots []string, s subject, refusal *enforce.R
 	group, _, _ := e.Group(s.group)
 	switch {
 	case refusal != nil:
-		message = refusal.Error()
+		message = refusal.WithoutLargest()
 	case s.reason == heldBack:
 		message = fmt.Sprintf("quotaproxy: etcd is nearly full, so writes of %s are slowed down: it holds %s of live data and %s of history",
 			keyspace.Shorten(group.Name), keyspace.FormatSize(group.Bytes), keyspace.FormatSize(group.HistoryBytes))

@@ -89,30 +89,37 @@ func (r *rights) checkVisits(ctx context.Context, c *call, seats *enforce.Call) 
 	return nil
 }
 
+// unreadFor is how long a RangeStream keeps its seats while its client takes no
+// reply. etcd has stopped working for it by then, and its group must go on.
+const unreadFor = time.Second
+
 // rangeStream is a RangeStream to etcd, which takes seats as a Range does.
 type rangeStream struct {
 	grpc.ClientStream
 	server *Server
 	call   *call
 	ctx    context.Context // ends with the stream
+	sent   bool
+	unread *time.Timer // runs from one RecvMsg to the next
 
 	mu    sync.Mutex
-	sent  bool
+	seats *enforce.Call // from when it has them until the stream ends
 	bytes int
 }
 
 func (r *rangeStream) SendMsg(request any) error {
-	r.mu.Lock()
-	first := !r.sent
-	r.sent = true
-	r.mu.Unlock()
-	if m, ok := request.(*message); ok && first {
+	if m, ok := request.(*message); ok && !r.sent {
+		r.sent = true
 		seats := r.server.enforcer.NewCall([]enforce.Access{wire.RangeAccess(m.data.Materialize())})
 		err := r.server.sit(r.ctx, r.call, seats)
+		r.mu.Lock()
+		r.seats = seats
+		r.mu.Unlock()
 		context.AfterFunc(r.ctx, func() {
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			seats.End(r.bytes)
+			r.seats = nil
 		})
 		if err != nil {
 			return err
@@ -122,11 +129,23 @@ func (r *rangeStream) SendMsg(request any) error {
 }
 
 func (r *rangeStream) RecvMsg(reply any) error {
+	if r.unread != nil {
+		r.unread.Stop()
+	}
 	err := r.ClientStream.RecvMsg(reply)
 	if m, ok := reply.(*message); ok && err == nil {
+		r.unread = time.AfterFunc(unreadFor, r.rise)
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.bytes += m.data.Len()
 	}
 	return err
+}
+
+func (r *rangeStream) rise() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.seats != nil {
+		r.seats.Rise()
+	}
 }

@@ -135,6 +135,22 @@ func TestEveryKindOfCallWaitsForASeat(t *testing.T) {
 	})
 }
 
+func TestARangeStreamThatIsNotReadGivesItsSeatsBack(t *testing.T) {
+	r, _ := startSeated(t)
+	for i := range 40 {
+		must(r.etcd.Client.Do(r.ctx, etcdtest.Put(fmt.Sprint("/t/a/", i), 1<<20)))(t)
+	}
+	if err := r.enforcer.CatchUp(r.ctx); err != nil {
+		t.Fatal(err)
+	}
+	stream := must(r.kv.RangeStream(r.ctx, &pb.RangeRequest{Key: []byte("/t/a/"), RangeEnd: []byte("/t/a0")}))(t)
+	if _, err := stream.Recv(); status.Code(err) == codes.Unimplemented {
+		t.Skip("this etcd has no RangeStream")
+	}
+	must(r.kv.DeleteRange(r.ctx, &pb.DeleteRangeRequest{Key: []byte("/t/a/0")}))(t)
+	r.awaitSeats("t/a", 0, 0)
+}
+
 func TestAFailoverLeaksNoSeat(t *testing.T) {
 	r, links := startSeated(t)
 	for _, link := range links {

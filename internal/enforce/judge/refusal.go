@@ -2,6 +2,7 @@ package judge
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
@@ -16,11 +17,21 @@ type Refusal struct {
 
 	passing bool          // time alone will lift it
 	reason  func() string // few refusals are ever put into words in warn mode
+	largest func() string // the part of the reason that names a resource type
 }
 
 // Error is the one line that a Kubernetes user sees of the proxy.
 func (r *Refusal) Error() string {
 	return fmt.Sprintf("quotaproxy: quota exceeded for %s: %s", keyspace.Shorten(r.Group), r.reason())
+}
+
+// WithoutLargest is Error for one of several tenants of the group, who should not
+// learn the others' resource types.
+func (r *Refusal) WithoutLargest() string {
+	if r.largest == nil {
+		return r.Error()
+	}
+	return strings.Replace(r.Error(), r.largest(), "", 1)
 }
 
 // Unavailable is a write that could not be judged in time. It may be retried.

@@ -22,6 +22,8 @@ import (
 type debt struct {
 	spent usage
 	at    time.Time
+	group string // where it is now,
+	owed  usage  // and what that group pays of it
 }
 
 // debtLife ends a debt, so that a namespace which really has moved on, or a new
@@ -49,19 +51,29 @@ func (j *Judge) Relabel(m *accounting.Move, quotas map[string]keyspace.Namespace
 	}
 
 	maps.DeleteFunc(j.debts, func(_ string, d debt) bool { return j.now.Sub(d.at) > debtLife })
-	brought := map[string]usage{}
 	for _, shift := range m.Shifts {
 		if spent := before[shift.From].spent; spent.Positive() {
-			j.debts[shift.Part] = debt{spent.Max(j.debts[shift.Part].spent), j.now}
+			j.debts[shift.Part] = debt{spent: spent.Max(j.debts[shift.Part].spent), at: j.now}
 		}
-		owed := j.debts[shift.Part].spent
+		d, indebted := j.debts[shift.Part]
+		if !indebted {
+			continue
+		}
+		owed := d.spent
 		if shift.Moves() {
 			// A team pays no more of a newcomer's debt than the newcomer weighs.
 			used, _ := j.ledger.Group(shift.To)
 			gained := used.Sub(before[shift.To].used)
 			owed = eachSpace(func(s *space) int64 { return min(s.of(owed), s.of(gained)) })
 		}
-		brought[shift.To] = brought[shift.To].Max(owed)
+		d.group, d.owed = shift.To, owed
+		j.debts[shift.Part] = d
+	}
+	// Earlier arrivals count too: a team that moves one namespace at a time is over
+	// only when the last has come.
+	brought := map[string]usage{}
+	for _, d := range j.debts {
+		brought[d.group] = brought[d.group].Max(d.owed)
 	}
 	for group, was := range before {
 		j.keepSpent(group, was.spent.Max(brought[group]))

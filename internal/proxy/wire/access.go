@@ -1,6 +1,8 @@
 package wire
 
 import (
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
 	"github.com/quotaproxy/quotaproxy/internal/protowalk"
 )
@@ -12,7 +14,7 @@ import (
 func RangeAccess(msg []byte) enforce.Access {
 	a := enforce.Access{Returns: true}
 	var malformed error
-	readsAll := false
+	var readsAll, byValue bool
 	for f := range protowalk.Fields(msg, &malformed) {
 		switch f.Number {
 		case 1:
@@ -25,14 +27,13 @@ func RangeAccess(msg []byte) enforce.Access {
 			a.KeysOnly = f.Varint != 0
 		case 9:
 			a.Returns = f.Varint == 0 // count_only
-		case 5: // etcd reads the whole range to sort it in any but its own order,
-			readsAll = readsAll || f.Varint > 1
-		case 6, 10, 11, 12, 13: // or to filter it by revision
+		case 5, 6, 10, 11, 12, 13: // etcd may read the whole range to sort or filter it
+			byValue = byValue || f.Number == 6 && f.Varint == uint64(pb.RangeRequest_VALUE)
 			readsAll = readsAll || f.Varint != 0
 		}
 	}
 	if readsAll {
-		a.Limit = 0
+		a.Limit, a.KeysOnly = 0, a.KeysOnly && !byValue
 	}
 	return a
 }
