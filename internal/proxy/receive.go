@@ -77,12 +77,16 @@ func (r *receiver) next(request *message) error {
 }
 
 func (r *receiver) read(request *message, length int) (err error) {
-	if length > smallRequest {
-		if err := r.grow(length); err != nil {
-			return err
-		}
+	if length <= smallRequest {
+		request.data, err = r.from.Read(length)
+		return err
 	}
-	request.data, err = r.from.Read(length)
+	const step = 1 << 20 // reading a huge request in one go takes more memory
+	for err = r.grow(length); err == nil && length > 0; length -= step {
+		var piece mem.BufferSlice
+		piece, err = r.from.Read(min(length, step))
+		request.data = append(request.data, piece...)
+	}
 	return err
 }
 
