@@ -54,6 +54,11 @@ func (t *tour) runAway(ctx context.Context) error {
 		if ctx.Err() != nil || time.Now().After(deadline) {
 			return errors.New("etcd is still tight after a compaction")
 		}
+		// etcd counts its free pages only when it commits, and nobody else writes here.
+		rewrite, _ := neighbour.op()
+		if _, err := t.client.Do(ctx, rewrite); err != nil {
+			return fmt.Errorf("%s: %w", neighbour.key, err)
+		}
 	}
 	return t.take(ctx, runaway)
 }
