@@ -12,7 +12,9 @@ const (
 	leastRises, mostRises = 2, 8
 	leastRun              = 8 // seconds
 	// A run that follows a fall counts only if it has gained this many times as much.
-	outweighs   = 10
+	outweighs = 10
+	// A pause ends a run if it is this many times as long as what it is compared with.
+	farLonger   = 3
 	maxForecast = 365 * 24 * time.Hour
 )
 
@@ -36,47 +38,80 @@ func (t Timeline) secondsUntil(now, limit int64, figure func(Point) int64) float
 	case left <= 0:
 		return 0
 	}
-	return float64(left) / t.pace(now, figure) // infinite at no pace
+	latest := t.latestRun(figure)
+	seconds := float64(left) / t.pace(now, latest, figure) // infinite at no pace
+	if float64(now-latest.end) > seconds {
+		return math.Inf(1) // at that pace it would be full by now
+	}
+	return seconds
+}
+
+// rise is what a figure gained in some seconds.
+type rise struct{ gain, seconds int64 }
+
+func (r rise) pace() float64 { return float64(r.gain) / float64(r.seconds) }
+
+// run is a series of rises, which goes back until a fall or an unusually long pause.
+type run struct {
+	rise    // of all together
+	largest rise
+	rises   int
+	fall    int64    // that came just before it
+	end     int64    // when the figure last changed
+	pause   int64    // the longest in it
+	wait    int64    // the pause before the last change
+	earlier Timeline // up to the last change, without it
+}
+
+func (t Timeline) latestRun(figure func(Point) int64) run {
+	r := run{pause: finestStep}
+	var oldest Point
+	for i := len(t) - 1; i > 0 && r.rises < mostRises; i-- {
+		p := t[i]
+		if figure(p) == figure(t[i-1]) {
+			continue
+		}
+		if r.end == 0 {
+			r.end, r.earlier, oldest = int64(p.At), t[:i], p
+			continue
+		}
+		step := rise{figure(oldest) - figure(p), int64(oldest.At - p.At)}
+		if r.rises == 0 {
+			r.wait = step.seconds
+		} else if step.seconds > farLonger*max(r.pause, r.seconds) {
+			break
+		}
+		if r.pause = max(r.pause, step.seconds); step.gain < 0 {
+			r.fall = -step.gain
+			break
+		}
+		if step.gain > r.largest.gain {
+			r.largest = step
+		}
+		r.gain, r.seconds, r.rises, oldest = r.gain+step.gain, r.seconds+step.seconds, r.rises+1, p
+	}
+	return r
 }
 
 // pace returns how fast a figure is rising, in each second, or 0 if it is not.
 //
 // No fixed window gives that. A long one dilutes growth that has just begun, and
 // a short one takes a single write for a trend. So the pace is that of the latest
-// run of rises, which goes back until a fall or an unusually long pause. It takes
-// several rises to make a run, and the run is over once the next rise is well
-// overdue. A group that both rises and falls has no runs to speak of, and goes by
-// its trend over longer times.
-func (t Timeline) pace(now int64, figure func(Point) int64) float64 {
-	var newest, oldest Point // of the run
-	var rises, fall int64
-	pause := int64(finestStep) // the longest in the run
-	for i := len(t) - 1; i > 0 && rises < mostRises && fall == 0; i-- {
-		p := t[i]
-		if figure(p) == figure(t[i-1]) {
-			continue
-		}
-		if newest.At == 0 {
-			newest, oldest = p, p
-			continue
-		}
-		gap := int64(oldest.At - p.At)
-		if rises > 0 && gap > 3*max(pause, int64(newest.At-oldest.At)) {
-			break
-		}
-		if pause = max(pause, gap); figure(p) > figure(oldest) {
-			fall = figure(p) - figure(oldest)
-		} else {
-			oldest, rises = p, rises+1
-		}
+// run. It takes several rises to make a run, not counting one that alone would
+// double the pace. The run is over once the next rise is well overdue, even if
+// that rise then comes. A group that both rises and falls has no runs to speak
+// of, and goes by its trend over longer times.
+func (t Timeline) pace(now int64, r run, figure func(Point) int64) float64 {
+	if rest := (rise{r.gain - r.largest.gain, r.seconds - r.largest.seconds}); r.pace() > 2*rest.pace() {
+		r.rise, r.rises = rest, r.rises-1
 	}
-	gain, run := figure(newest)-figure(oldest), int64(newest.At-oldest.At)
+	late := r.wait > farLonger*r.earlier.latestRun(figure).pause
 	switch {
-	case now-int64(newest.At) > 2*pause:
+	case now-r.end > 2*r.pause:
 		return 0
-	case rises >= leastRises && run >= leastRun && gain > outweighs*fall:
-		return float64(gain) / float64(run)
-	case fall == 0:
+	case !late && r.rises >= leastRises && r.seconds >= leastRun && r.gain > outweighs*r.fall:
+		return r.pace()
+	case r.fall == 0:
 		return 0
 	}
 	return t.trend(now, figure)

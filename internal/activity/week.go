@@ -26,6 +26,9 @@ type week struct {
 	Revision       int64     // the last that was recorded
 	All            Timeline  // of all keys
 	File           Timeline  // etcd's: Bytes is its size, and History what is in use
+
+	Selections map[string]selection // by rule; replaced, never changed
+	KnowsRules bool                 // gob does not tell an empty map from none
 }
 
 type gap struct{ From, To time.Time }

@@ -34,6 +34,10 @@ func (h *Handler) addTrends(usage *api.Usage, period time.Duration, sparklines b
 	recorder, now := h.enforcer.Activity(), time.Now()
 	watched, missed := recorder.Watched(now)
 	usage.WatchedSeconds, usage.UnwatchedSeconds = seconds(watched), seconds(missed)
+	usage.YoungerRules = map[string]int64{}
+	for name, age := range recorder.YoungerRules(now) {
+		usage.YoungerRules[name] = seconds(age)
+	}
 	period = min(period, watched+time.Second) // the watch may be ahead of the clock's first look
 	usage.GrowthSeconds = min(seconds(period), usage.WatchedSeconds)
 	orNone := func(limit *int64) int64 { return *cmp.Or(limit, new(keyspace.NoLimit)) }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"go.yaml.in/yaml/v3"
@@ -68,19 +69,29 @@ func suggestFromPeaks(cmd *cobra.Command, client *api.Client, format *output, co
 	}
 	file := newSuggestion(rules)
 
-	watched := "The proxy has watched for " + roughly(usage.WatchedSeconds-usage.UnwatchedSeconds)
-	if usage.UnwatchedSeconds > 0 {
-		watched += " of the last " + roughly(usage.WatchedSeconds)
-	}
-	if watched += "."; usage.WatchedSeconds < int64(api.MaxPeriod.Seconds()) {
-		watched += " That is less than a week, so it may have missed a peak."
-	}
+	watched := watchedFor(usage)
 	// The file usually goes unseen into a redirect, and JSON has no comments.
 	fmt.Fprintln(cmd.ErrOrStderr(), watched)
 	return show(format, file, func(w io.Writer, file suggestion) {
 		fmt.Fprintln(w, "# Suggested by quotaproxy usage. Every group has room for twice its peak, and warn mode\n# refuses nothing.")
-		fmt.Fprintln(w, "#", watched)
+		fmt.Fprintln(w, "#", strings.ReplaceAll(watched, "\n", "\n# "))
 		fmt.Fprintln(w, "# The rules select the same keys as the proxy's. Their other limits and overrides, and the\n# proxy's other settings, are not repeated here.")
 		file.write(w, usage.Database != nil && usage.Database.QuotaBytes != nil)
 	})
+}
+
+// watchedFor says how much time the peaks cover.
+func watchedFor(usage api.Usage) string {
+	watched, span := roughly(usage.WatchedSeconds-usage.UnwatchedSeconds), roughly(usage.WatchedSeconds)
+	text := "The proxy has watched for " + watched
+	if watched != span {
+		text += " of the last " + span
+	}
+	if text += "."; usage.WatchedSeconds < int64(api.MaxPeriod.Seconds()) {
+		text += " That is less than a week, so it may have missed a peak."
+	}
+	if younger := youngerRules(usage, usage.WatchedSeconds); younger != "" {
+		text += "\n" + younger
+	}
+	return text
 }

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -107,10 +109,28 @@ func writePeriod(w io.Writer, usage api.Usage, asked time.Duration) {
 		fmt.Fprint(w, ", which is as long as the proxy has watched")
 	}
 	fmt.Fprintln(w, ".")
+	if younger := youngerRules(usage, usage.GrowthSeconds); younger != "" {
+		fmt.Fprintln(w, younger)
+	}
 	if usage.UnwatchedSeconds > 0 {
 		fmt.Fprintf(w, "The proxy was not watching for %s of the last %s; what changed then is dated at its return.\n",
 			roughly(usage.UnwatchedSeconds), roughly(usage.WatchedSeconds))
 	}
+}
+
+// youngerRules names the rules that have not been watched for all of the last
+// seconds, and is empty if there are none.
+func youngerRules(usage api.Usage, seconds int64) string {
+	var rules []string
+	for _, name := range slices.Sorted(maps.Keys(usage.YoungerRules)) {
+		if age := usage.YoungerRules[name]; age <= seconds {
+			rules = append(rules, fmt.Sprintf("%s (%s ago)", name, roughly(age)))
+		}
+	}
+	if len(rules) == 0 {
+		return ""
+	}
+	return "These rules have been watched only since they were added or given other keys: " + strings.Join(rules, ", ") + "."
 }
 
 func writeParts(w io.Writer, heading string, parts []api.Part, whole int64) {

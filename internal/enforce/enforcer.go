@@ -126,6 +126,7 @@ func (e *Enforcer) tick(j *judge.Judge) {
 	}
 	if !j.Stale() {
 		e.activity.Watching(time.Now())
+		e.observeRules(j.Policy().Rules)
 		e.rounds.wantIfDue(j.Ledger())
 	}
 }

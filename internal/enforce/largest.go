@@ -29,15 +29,23 @@ func (e *Enforcer) Largest(group string, n int) []KeySize {
 	inGroup := func(m keyspace.Match) bool {
 		return bytes.HasPrefix(m.Group, name) && (below || len(m.Group) == len(name))
 	}
-	var largest []KeySize
 	var buf keyspace.Matches
+	pseudo := keyspace.IsPseudoGroup(group)
+	holds := func(key []byte) bool {
+		matches := rules.Match(key, &buf)
+		if pseudo && len(matches) == 0 {
+			return inGroup(rules.PseudoGroup(key, &buf))
+		}
+		return slices.ContainsFunc(matches, inGroup)
+	}
+	var largest []KeySize
 	var pacer pace.Pacer
 	for key, entry := range index.Range(nil, nil) {
 		pacer.Step()
 		if len(largest) == n && entry.Size <= largest[n-1].Size {
 			continue
 		}
-		if group == "" || slices.ContainsFunc(rules.Match(key, &buf), inGroup) {
+		if group == "" || holds(key) {
 			at := sort.Search(len(largest), func(i int) bool { return largest[i].Size < entry.Size })
 			largest = slices.Insert(largest[:min(len(largest), n-1)], at, KeySize{bytes.Clone(key), entry.Size})
 		}

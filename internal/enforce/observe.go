@@ -27,6 +27,7 @@ type observed struct {
 	growth     accounting.Usage // of all keys, by the revision that is being applied
 	written    int64            // by the same
 	matches    keyspace.Matches
+	rules      *keyspace.Rules // that the Recorder was last shown
 }
 
 // Activity returns the counters, timelines and hot keys, to read.
@@ -37,6 +38,15 @@ func (e *Enforcer) Activity() *activity.Recorder { return e.activity }
 func (e *Enforcer) Remember(dir string) {
 	revision := e.activity.Load(dir)
 	e.with(func(*judge.Judge) { e.observed.remembered = revision })
+}
+
+// observeRules must wait for the ledger to be built, since the stored rules are
+// missing until then and would pass for new ones.
+func (e *Enforcer) observeRules(rules *keyspace.Rules) {
+	if rules != e.observed.rules {
+		e.observed.rules = rules
+		e.activity.Selects(time.Now(), rules.List())
+	}
 }
 
 func (e *Enforcer) observeChange(now time.Time, c accounting.Change, old accounting.Entry, groups []keyspace.Match) {

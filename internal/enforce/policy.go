@@ -38,6 +38,7 @@ func (e *Enforcer) SetRules(rules *keyspace.Rules, stored map[string]keyspace.Se
 		// Before the ledger is built, it is the stored rules that arrive, as at every start.
 		if regrouped != nil && j.Health().Built {
 			e.activity.Regrouped()
+			e.observeRules(rules)
 		}
 	})
 }

@@ -99,7 +99,7 @@ func (r *Rules) Fixed() []string {
 // SameGroups reports whether o has the same names and selectors, and each
 // namespace in the same groups, so that at most the limits differ.
 func (r *Rules) SameGroups(o *Rules) bool {
-	return maps.EqualFunc(r.byName, o.byName, func(a, b *compiled) bool { return a.sameGroups(b.Rule) }) &&
+	return maps.EqualFunc(r.byName, o.byName, func(a, b *compiled) bool { return a.Selection() == b.Selection() }) &&
 		!slices.ContainsFunc(r.Shifts(o), Shift.Moves)
 }
 

@@ -2,6 +2,7 @@ package keyspace
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 )
@@ -125,17 +126,13 @@ type Rule struct {
 	Overrides []Override // the first match wins
 }
 
-// sameGroups reports whether both rules put every key in the same groups.
-func (r *Rule) sameGroups(o *Rule) bool {
-	if r.Name != o.Name || !slices.Equal(r.Prefixes, o.Prefixes) ||
-		!slices.Equal(r.Ranges, o.Ranges) || !slices.Equal(r.Except, o.Except) {
-		return false
+// Selection spells out which keys the rule puts in which groups. It is saved, to
+// be compared after a restart, so a new field should add to it only when set.
+func (r *Rule) Selection() string {
+	text := fmt.Sprintf("%q %q %q %q", r.Name, r.Prefixes, r.Ranges, r.Except)
+	if k := r.Kubernetes; k != nil {
+		text += fmt.Sprintf(" %q %v %q %t %v %q %q %q %q", k.Prefixes, k.Per, k.Label, k.SharedEvents,
+			k.Scope, k.Namespaces, k.ExceptNamespaces, k.Resources, k.ExceptResources)
 	}
-	a, b := r.Kubernetes, o.Kubernetes
-	if a == nil || b == nil {
-		return a == b
-	}
-	return slices.Equal(a.Prefixes, b.Prefixes) && a.Per == b.Per && a.Label == b.Label && a.SharedEvents == b.SharedEvents &&
-		a.Scope == b.Scope && slices.Equal(a.Namespaces, b.Namespaces) && slices.Equal(a.ExceptNamespaces, b.ExceptNamespaces) &&
-		slices.Equal(a.Resources, b.Resources) && slices.Equal(a.ExceptResources, b.ExceptResources)
+	return text
 }

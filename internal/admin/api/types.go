@@ -29,6 +29,9 @@ type Usage struct {
 	// how much of that time the proxy was down or could not follow etcd.
 	WatchedSeconds   int64 `json:"watched_seconds,omitempty"`
 	UnwatchedSeconds int64 `json:"unwatched_seconds,omitempty"`
+	// YoungerRules has the seconds since a rule was added or came to select other
+	// keys, for those where that was within WatchedSeconds.
+	YoungerRules map[string]int64 `json:"younger_rules,omitempty"`
 	// GrowthSeconds is the period that each group's GrowthBytes, PeriodWrittenBytes
 	// and Sparkline cover.
 	GrowthSeconds int64   `json:"growth_seconds,omitempty"`
