@@ -50,6 +50,7 @@ func (t *tour) runAway(ctx context.Context) error {
 		return err
 	}
 	fmt.Fprintf(t.out, "  %-32s done\n", fmt.Sprint("compact ", revision))
+	t.enforcer.Resample(ctx)
 	for deadline := time.Now().Add(letGoTimeout); t.enforcer.Brake().Tight; pace.Sleep(ctx, letGoPoll) {
 		if ctx.Err() != nil || time.Now().After(deadline) {
 			return errors.New("etcd is still tight after a compaction")
