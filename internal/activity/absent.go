@@ -21,11 +21,12 @@ type absentee struct {
 	written uint64
 }
 
-// sweep forgets the absent groups that are past those limits.
+// sweep forgets the absent groups that are past those limits, and trims the hot keys.
 func (r *Recorder) sweep(exists func(group string) bool) {
 	now := time.Now()
 	var absent, dropped []absentee
 	for name, g := range r.each {
+		g.hot.trim(r.hotSlots())
 		if last := g.timeline.last(); last.Keys == 0 && last.History == 0 {
 			absent = append(absent, absentee{name, g.active, g.WrittenBytes})
 		}

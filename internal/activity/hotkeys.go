@@ -133,6 +133,26 @@ func (h *hotKeys) vacate(slots int) *hotKey {
 	return &h.slots[coldest]
 }
 
+// trim gives up the coldest slots beyond the given number.
+func (h *hotKeys) trim(slots int) {
+	if cap(h.slots) <= slots {
+		return
+	}
+	slices.SortFunc(h.slots, func(a, b hotKey) int { return cmp.Compare(b.heat.within(h.total), a.heat.within(h.total)) })
+	kept := h.slots[:min(slots, len(h.slots))]
+	h.evicted = h.evicted || len(kept) < len(h.slots)
+	h.slots, h.total = append(make([]hotKey, 0, len(kept)), kept...), heat{}
+	for _, s := range h.slots {
+		h.total = heat{h.total.writes + s.heat.writes, h.total.bytes + s.heat.bytes}
+	}
+}
+
+// hotSlots is each group's part. It shrinks as groups arrive, so the sweep trims
+// those that came early.
+func (r *Recorder) hotSlots() int {
+	return min(max(sharedHotKeys/len(r.groups), fewestHotKeys), groupHotKeys)
+}
+
 // Wrote records a change that the watch has shown, for the hot keys.
 func (r *Recorder) Wrote(now time.Time, c accounting.Change, old accounting.Entry, groups []keyspace.Match) {
 	r.mu.Lock()
@@ -149,7 +169,7 @@ func (r *Recorder) Wrote(now time.Time, c accounting.Change, old accounting.Entr
 	r.hot.record(&e, allHotKeys, now)
 	for _, m := range groups {
 		g := r.group(m.Group, now)
-		g.hot.record(&e, min(max(sharedHotKeys/len(r.groups), fewestHotKeys), groupHotKeys), now)
+		g.hot.record(&e, r.hotSlots(), now)
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
 // groupOrders put first what most needs attention.
@@ -43,7 +44,8 @@ func addListFlags(cmd *cobra.Command, moreOrders ...string) *listFlags {
 	f := &listFlags{}
 	addChoice(cmd, &f.sort, "sort", "", "order of the groups (default fullness; name for a whole list in JSON)",
 		append([]string{"fullness", "name", "bytes", "keys"}, moreOrders...)...)
-	addChoice(cmd, &f.state, "state", "", "only groups in this state", string(enforce.OK), string(enforce.Warning), string(enforce.Exceeded))
+	addChoice(cmd, &f.state, "state", "", "only groups in this state; ok, warning and exceeded go by size and keys alone",
+		string(enforce.OK), string(enforce.Warning), string(enforce.Exceeded), "refused", "warned", "heavy")
 	addChoice(cmd, &f.mode, "mode", "", "only groups in this mode", "warn", "hard")
 	cmd.Flags().StringVar(&f.search, "search", "", "only groups whose name contains this `text`")
 	cmd.Flags().IntVarP(&f.limit, "limit", "n", 0, "list at most this many groups")
@@ -57,9 +59,11 @@ func addListFlags(cmd *cobra.Command, moreOrders ...string) *listFlags {
 }
 
 func (f *listFlags) apply(groups []api.Group, format *output) []api.Group {
-	search := strings.ToLower(f.search)
+	typed, escaped := strings.ToLower(f.search), strings.ToLower(keyspace.Escape([]byte(f.search)))
 	groups = slices.DeleteFunc(slices.Clone(groups), func(g api.Group) bool {
-		return f.state != "" && g.State != f.state || f.mode != "" && g.Mode != f.mode || !strings.Contains(strings.ToLower(g.Name), search)
+		name := strings.ToLower(g.Name)
+		found := strings.Contains(name, typed) || strings.Contains(name, escaped)
+		return !found || f.state != "" && !inState(g, f.state) || f.mode != "" && g.Mode != f.mode
 	})
 	order := "fullness"
 	if format.json() && f.limit == 0 {
@@ -157,6 +161,11 @@ func stateOf(g api.Group) string {
 		return "warned"
 	}
 	return "refused"
+}
+
+// inState goes by the JSON's state, and by each word that the table shows.
+func inState(g api.Group, state string) bool {
+	return g.State == state || slices.Contains(strings.Split(stateOf(g), ","), state)
 }
 
 func lastRefusal(g api.Group) string {

@@ -32,7 +32,7 @@ when it changes, and on SIGHUP.`,
 	flags := cmd.Flags()
 	flags.StringVarP(&path, "config", "c", "", "configuration `file`")
 	flags.StringSlice("endpoints", config.Default().Etcd.Endpoints, "etcd's client `URLs`")
-	flags.String("data-dir", "", "`directory` of the checkpoint; empty means none")
+	flags.String("data-dir", "", "`directory` of the checkpoint and the week's figures; empty means none")
 	addListenFlags(flags)
 	return cmd
 }

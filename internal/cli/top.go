@@ -53,7 +53,7 @@ func writeTop(w io.Writer, top api.Top) {
 	fmt.Fprintln(w)
 	writeHottest(w, top)
 	if top.WrittenBytes > 0 {
-		fmt.Fprintf(w, "Written in all: %s\n", size(top.WrittenBytes))
+		fmt.Fprintf(w, "Written in all: %s, including any earlier runs that the proxy remembers\n", size(top.WrittenBytes))
 	}
 }
 

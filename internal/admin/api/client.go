@@ -13,6 +13,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
 const (
@@ -70,12 +72,12 @@ func (c *Client) UsageSince(ctx context.Context, group string, period time.Durat
 	if period > 0 {
 		query.Set("since", period.String())
 	}
-	return get[Usage](ctx, c, "usage", query)
+	return getGroup[Usage](ctx, c, "usage", query)
 }
 
 // Top returns the largest and hottest keys of a group, or of all etcd if group is empty.
 func (c *Client) Top(ctx context.Context, group string, limit int, consistent bool) (Top, error) {
-	return get[Top](ctx, c, "top", url.Values{"group": {group}, "limit": {strconv.Itoa(limit)}, "consistent": {strconv.FormatBool(consistent)}})
+	return getGroup[Top](ctx, c, "top", url.Values{"group": {group}, "limit": {strconv.Itoa(limit)}, "consistent": {strconv.FormatBool(consistent)}})
 }
 
 // Explain returns the groups of a key.
@@ -86,6 +88,31 @@ func (c *Client) Explain(ctx context.Context, key []byte, consistent bool) (Expl
 // Rules returns the rules in force.
 func (c *Client) Rules(ctx context.Context) (Rules, error) {
 	return get[Rules](ctx, c, "rules", nil)
+}
+
+// problemError is a Problem that the admin listener answered with.
+type problemError struct {
+	status int
+	text   string
+}
+
+func (e problemError) Error() string { return e.text }
+
+// getGroup is get for a query that names a group. Names are escaped, so one that
+// is not found is tried again as if it had been copied from a key.
+func getGroup[T any](ctx context.Context, c *Client, route string, query url.Values) (T, error) {
+	answer, err := get[T](ctx, c, route, query)
+	name := query.Get("group")
+	escaped := keyspace.Escape([]byte(name))
+	if problem, _ := errors.AsType[problemError](err); problem.status != http.StatusNotFound || escaped == name {
+		return answer, err
+	}
+	query.Set("group", escaped)
+	answer, again := get[T](ctx, c, route, query)
+	if problem, _ := errors.AsType[problemError](again); problem.status == http.StatusNotFound {
+		return answer, err // it has the name as it was typed
+	}
+	return answer, again
 }
 
 func get[T any](ctx context.Context, c *Client, route string, query url.Values) (T, error) {
@@ -107,7 +134,7 @@ func get[T any](ctx context.Context, c *Client, route string, query url.Values) 
 	if response.StatusCode != http.StatusOK {
 		var problem Problem
 		if json.NewDecoder(io.LimitReader(response.Body, maxProblemBytes)).Decode(&problem) == nil && problem.Error != "" {
-			return answer, errors.New(problem.Error)
+			return answer, problemError{response.StatusCode, problem.Error}
 		}
 		return answer, fmt.Errorf("%s answered HTTP %d: is it quotaproxy's admin listener, and is the scheme right?", c.address, response.StatusCode)
 	}
