@@ -60,6 +60,7 @@ linters:
             - math$
             - slices$
             - sort$
+            - strings$
             - time$
         activity:
           files: ["**/internal/activity/**", "!$test"]

@@ -83,7 +83,7 @@ func (r *rig) flood(f flood, writers int) (stop func()) {
 				err := f.write(call, r.loud[n%len(r.loud)], n)
 				switch hungUp := call.Err() != nil || errors.Is(err, context.DeadlineExceeded); {
 				case err == nil || hungUp:
-				case strings.Contains(err.Error(), "etcd is nearly full"):
+				case strings.Contains(err.Error(), "etcd is nearly full") || strings.Contains(err.Error(), "fill etcd") || strings.Contains(err.Error(), "no room for a write"):
 					<-time.After(time.Duration(writers) * 5 * time.Millisecond) // leaves etcd some of the machine
 				default:
 					r.Errorf("the flood got: %v", err)

@@ -64,6 +64,12 @@ var floods = []flood{
 		return clientv3.OpPut("/registry/configmaps/loud/c",
 			`{"metadata":{"deletionTimestamp":"2026-01-01T00:00:00Z"},"data":"`+strings.Repeat("x", 200_000)+`"}`)
 	})},
+	{"repeats a large value with ignore_value", 64 * mib, "/t/loud/", doing(func(n int) clientv3.Op {
+		if n%100 == 99 {
+			return etcdtest.Put("/t/loud/large/key", 400_000)
+		}
+		return clientv3.OpPut("/t/loud/large/key", "", clientv3.WithIgnoreValue())
+	})},
 	{"writes tiny keys", 8 * mib, "/t/l/", doing(batch(func(n int) clientv3.Op { return etcdtest.Put(fmt.Sprintf("/t/l/%06x", n), 12) }))},
 	{"invents tenants", 16 * mib, "/t/new", doing(func(n int) clientv3.Op { return etcdtest.Put(fmt.Sprintf("/t/new%d/key", n), 20_000) })},
 	{"piles up cluster-scoped objects", 16 * mib, "/registry/example.com/", doing(func(n int) clientv3.Op {

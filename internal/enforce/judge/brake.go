@@ -31,11 +31,33 @@ func (ofDatabase) record(*Judge, *account, *applying)            {}
 // whether it is one of the writes that are never refused.
 func (j *Judge) cost(p *put, a *account, class keyspace.Class) (cost int64, spared bool) {
 	before, size := p.before(), p.written()
-	if p.key.kind.SystemLease(size) || p.weighedIn != a {
+	if p.key.kind.SystemLease(size) && !p.keepsValue || p.weighedIn != a {
 		return 0, false
 	}
 	class = max(class, p.key.kind.Class(before.Size, size, before.Terminating, p.value))
-	return accounting.Cost(size), size < before.Size || class >= keyspace.Vital
+	return j.worstCost(p), size < before.Size || class >= keyspace.Vital
+}
+
+// A key's first few puts with ignore_value are taken at their word. Any more, and
+// another replica could make each of them as large as etcd allows by default.
+const (
+	trustedKeepers = 4
+	largestValue   = 3 << 19
+)
+
+// worstCost allows for ignore_value, which copies whatever the key holds when it
+// runs. Such a put costs as much as the largest that is under way, and a put that
+// makes the key larger pays for those that may run after it.
+func (j *Judge) worstCost(p *put) int64 {
+	k, size := p.key, p.written()
+	largest := max(p.before().Size, k.peak)
+	switch {
+	case p.keepsValue && j.replicas > 1 && k.keepers >= trustedKeepers:
+		return accounting.Cost(max(largest, largestValue))
+	case p.keepsValue:
+		return accounting.Cost(largest)
+	}
+	return accounting.Cost(size) + k.keepers*max(0, accounting.Cost(size)-accounting.Cost(largest))
 }
 
 // lightest returns the group that p is weighed in, so that a rule which encloses
@@ -131,10 +153,13 @@ func (brake) breach(j *Judge, d *demand, _ usage, asked int64) *Refusal {
 		member, _ := db.Fullest()
 		full := fmt.Sprintf("%s of its quota of %s is in use", size(member.InUse), size(member.Quota))
 		remedy := "compaction frees history, and what is deleted is freed by the next compaction; write less, or ask an administrator to compact etcd"
-		if state.Fragmented || !state.Tight {
+		if state.Fragmented || !state.Tight || member.Size >= member.Quota {
 			member, _ = db.Largest()
 			full = fmt.Sprintf("its file takes %s of its quota of %s", size(member.Size), size(member.Quota))
 			remedy = "write less, or ask an administrator to compact and defragment etcd"
+		}
+		if !state.Tight && member.Size < member.Quota/2 {
+			return fmt.Sprintf("with the writes under way, this one could fill etcd (%s); write less at once", full)
 		}
 		holds := "takes no first key of a new group"
 		if exists {

@@ -27,6 +27,7 @@ type heldKey struct {
 
 	admitted *put  // a list
 	peak     int64 // the largest lasting size in that list
+	keepers  int64 // how many in that list have ignore_value
 	sunk     bool  // the put that set peak has left the list
 }
 
@@ -138,7 +139,9 @@ func (p *put) charge() {
 	if p.next = k.admitted; p.next != nil {
 		p.next.prev = p
 	}
-	k.admitted = p
+	if k.admitted = p; p.keepsValue {
+		k.keepers++
+	}
 	k.update(k.entry, max(k.peak, p.lasting()))
 }
 
@@ -154,7 +157,9 @@ func (p *put) discharge() {
 	if p.next != nil {
 		p.next.prev = p.prev
 	}
-	p.prev, p.next = nil, nil
+	if p.prev, p.next = nil, nil; p.keepsValue {
+		k.keepers--
+	}
 	k.sunk = k.sunk || p.lasting() == k.peak
 }
 

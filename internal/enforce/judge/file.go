@@ -56,7 +56,8 @@ type file struct {
 // memberFile is what one member's last figures are compared with.
 type memberFile struct {
 	size, inUse int64     // when the last compaction had freed the most
-	silent      time.Time // since when it has not answered
+	asked       time.Time // of its newest figures
+	silent      time.Time // since when it has given no newer ones
 }
 
 // Brake is how full etcd is.
@@ -129,8 +130,8 @@ func (j *Judge) Sampled(db accounting.Database) {
 		if compacted || m.InUse < last.inUse || m.Size < last.size || last.size == 0 {
 			last.size, last.inUse = m.Size, m.InUse
 		}
-		if last.silent = cmp.Or(last.silent, j.now); !m.Old {
-			last.silent = time.Time{}
+		if last.silent = cmp.Or(last.silent, j.now); m.Asked.After(last.asked) {
+			last.asked, last.silent = m.Asked, time.Time{}
 		}
 		members[m.Name] = last
 	}
@@ -162,10 +163,11 @@ func (j *Judge) weighFile() (asked time.Time) {
 	f.known, f.untilTight, f.untilTop, f.untilFull, f.untilLarge, f.untilCopied, f.gap = false, far, far, far, far, far, far
 	for _, m := range f.database.Members {
 		last := f.members[m.Name]
-		if m.Quota == 0 || m.Asked.IsZero() || m.Old && f.sampledAt.Sub(last.silent) > maxSilence {
+		if m.Quota == 0 || m.Asked.IsZero() || !last.silent.IsZero() && f.sampledAt.Sub(last.silent) > maxSilence {
 			continue
 		}
-		if !m.Old && (asked.IsZero() || m.Asked.Before(asked)) {
+		// A distant member is late for every sample, yet its file counts as much as any.
+		if f.sampledAt.Sub(m.Asked) <= maxFigureAge && (asked.IsZero() || m.Asked.Before(asked)) {
 			asked = m.Asked
 		}
 		growing, large := m.Size > last.size, part(m.Quota, max(0.9, tightAt))

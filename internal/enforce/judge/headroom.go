@@ -35,6 +35,9 @@ func (headroom) check(j *Judge, d *demand, asked, held int64) (Need, error) {
 	// What a compaction will copy takes its room twice.
 	replicas, room := int64(j.replicas), min(j.brakeFor(asked).Room, (f.untilFull-f.copies.bytes())/2)
 	switch {
+	case j.reach(asked) > f.gap && d.ticket().late: // no sample will help
+		return Nothing, &Unavailable{Group: d.account.name, Reason: "etcd's file has no room for a write this large; " +
+			"delete the key or write less, or ask an administrator to compact and defragment etcd"}
 	case replicas*(all+own)+j.reach(asked) > f.gap:
 	case all == 0 || 2*replicas*(all+own+2*asked) <= room:
 		return Nothing, nil

@@ -32,6 +32,7 @@ type op struct {
 	size        int64
 	terminating bool
 	leased      bool
+	keepsValue  bool
 	sides       [][]op
 }
 
@@ -47,6 +48,9 @@ func (k keys) run(ops []op, revision int64, side func() int) (events []event) {
 		case o.sides != nil:
 			events = append(events, k.run(o.sides[side()], revision, side)...)
 		case o.size > 0:
+			if o.keepsValue {
+				o.size = k[o.key].size
+			}
 			k[o.key] = version{o.size, revision, o.terminating}
 			events = append(events, event{o.key, k[o.key]})
 		default:

@@ -179,6 +179,8 @@ func encode(ops []op) (encoded []judge.Op) {
 		switch {
 		case o.sides != nil:
 			encoded = append(encoded, judge.Op{Kind: judge.Nested, Then: encode(o.sides[0]), Else: encode(o.sides[1])})
+		case o.keepsValue:
+			encoded = append(encoded, judge.Op{Kind: judge.Put, Key: []byte(o.key), KeepValue: true})
 		case o.terminating:
 			const start = `{"metadata":{"deletionTimestamp":"2026-01-01T00:00:00Z"},"pad":"`
 			value := start + strings.Repeat("x", int(o.size)-len(o.key)-len(start)-2) + `"}`

@@ -43,14 +43,15 @@ func TestScenarios(t *testing.T) {
 
 type scenario struct {
 	*world
-	proxy  *replica
-	rules  []keyspace.Rule
-	policy keyspace.Policy
-	labels keyspace.Labels
-	file   accounting.Database // what etcd reports
-	late   bool                // the watch delivers nothing
-	calls  map[string]*call
-	heads  int // read since a write last arrived
+	proxy   *replica
+	rules   []keyspace.Rule
+	policy  keyspace.Policy
+	labels  keyspace.Labels
+	file    accounting.Database // what etcd reports
+	distant bool
+	late    bool // the watch delivers nothing
+	calls   map[string]*call
+	heads   int // read since a write last arrived
 }
 
 func (s *scenario) play(line string) {
@@ -96,6 +97,7 @@ func (s *scenario) sample() {
 	if db.Members = slices.Clone(db.Members); !db.Members[0].Old {
 		s.file.Members[0].Asked, db.Members[0].Asked = s.now, s.now
 	}
+	db.Members[0].Old = db.Members[0].Old || s.distant
 	s.proxy.tell(func(j *judge.Judge) { j.Sampled(db) })
 }
 
@@ -159,6 +161,8 @@ func (s *scenario) event(command string) {
 	case "etcd compacts":
 		s.file.Compacted = s.etcd.head()
 		s.sample()
+	case "etcd answers each sample late":
+		s.distant = true
 	case "etcd stops telling its size":
 		s.file.Members[0].Old = true
 	case "the watch is late":
@@ -261,6 +265,8 @@ func (c *call) String() string {
 func (s *scenario) parseOps(text string) (ops []op) {
 	for one := range strings.SplitSeq(text, ", ") {
 		switch words := strings.Fields(one); {
+		case words[0] == "touch":
+			ops = append(ops, op{key: words[1], size: 1, keepsValue: true})
 		case words[0] != "delete":
 			ops = append(ops, op{key: words[1], size: s.number(words[2]), terminating: words[0] == "mark", leased: words[0] == "lease"})
 		case len(words) == 2:
