@@ -67,7 +67,8 @@ func flagsFor(cfg *embed.Config) ([]string, error) {
 		"ListenPeerUrls": "listen-peer-urls", "AdvertisePeerUrls": "initial-advertise-peer-urls",
 		"TickMs": "heartbeat-interval", "ElectionMs": "election-timeout", "UnsafeNoFsync": "unsafe-no-fsync",
 		"BcryptCost": "bcrypt-cost", "AuthToken": "auth-token", "QuotaBackendBytes": "quota-backend-bytes",
-		"MaxRequestBytes": "max-request-bytes", "MaxConcurrentStreams": "max-concurrent-streams",
+		"BackendBatchLimit": "backend-batch-limit",
+		"MaxRequestBytes":   "max-request-bytes", "MaxConcurrentStreams": "max-concurrent-streams",
 		"EnableGRPCGateway": "enable-grpc-gateway",
 	}
 	tls := cfg.ClientTLSInfo

@@ -93,10 +93,11 @@ quotas:
 
 func TestWatchingCountsWhatTheBrakeWouldHaveHeldBack(t *testing.T) {
 	// etcd commits every write at once, so that its size does not trail this loop.
-	f := startEtcd(t, func(c *embed.Config) { c.QuotaBackendBytes, c.BackendBatchLimit = 16<<20, 1 })
-	client := f.startWatching(`quotas: [{name: t, prefixes: ["/t/{x}/"]}]`)
+	f := startEtcd(t, func(c *embed.Config) { c.QuotaBackendBytes, c.BackendBatchLimit = 32<<20, 1 })
+	client := f.startWatching(`database: {quota: 32MiB, tight_at: 50%}
+quotas: [{name: t, prefixes: ["/t/{x}/"]}]`)
 	f.do(f.direct, putSized("/t/quiet/a", 100))
-	for i := 0; f.reported(client, "t").Warned == 0; i++ { // etcd's own alarm would fail the test
+	for i := 0; f.reported(client, "t").Warned < 10; i++ { // etcd's own alarm would fail the test
 		f.do(f.direct, putSized(fmt.Sprint("/t/loud/", i%3), 100<<10), putSized("/t/quiet/a", 100))
 	}
 	f.do(f.direct, putSized("/t/loud/0", 50<<10))

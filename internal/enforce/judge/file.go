@@ -45,7 +45,8 @@ type file struct {
 	// doubt counts down the commits until a compaction must show. etcd counts
 	// free pages only when it commits, so an etcd in which all writes are held back
 	// would look full for ever. While there is doubt, they go one at a time.
-	doubt int
+	doubt   int
+	doubted uint64 // the generation in which it began; later commits count
 
 	unconfirmed tally
 	generations
@@ -148,7 +149,7 @@ func (j *Judge) Sampled(db accounting.Database) {
 		member, _ := db.Fullest()
 		all := j.ledger.Contents()
 		if f.doubt = 0; all.Weight.Live+all.Weight.History+all.Tombstones < part(member.Quota, j.policy.Brake().TightAt) {
-			f.doubt = doubtedCommits
+			f.doubt, f.doubted = doubtedCommits, f.generation
 		}
 	}
 }
