@@ -135,5 +135,6 @@ func (b *browser) refresh() {
 func (b *browser) closeSheet() {
 	b.t.Helper()
 	b.click("#close")
-	b.expectTrue(`!document.querySelector("dialog").open && !/group=|rules=/.test(location.hash)`)
+	// A document that is still loading has no dialog yet.
+	b.expectTrue(`document.querySelector("dialog")?.open === false && !/group=|rules=/.test(location.hash)`)
 }
