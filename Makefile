@@ -26,9 +26,11 @@ dist:
 test:
 	go test $(RACE) ./...
 
+# The linter caches findings with their paths. A cache shared between checkouts
+# replays them for another checkout's files, whose nolint lines may be gone.
 lint:
 	go vet -tags e2e ./...
-	lint=$$(scripts/tool golangci-lint) && "$$lint" run
+	lint=$$(scripts/tool golangci-lint) && GOLANGCI_LINT_CACHE='$(CURDIR)/.tools/lint-cache' "$$lint" run
 
 e2e:
 	assets=$${KUBEBUILDER_ASSETS:-$$(scripts/tool -d kube-apiserver)} && helm=$$(scripts/tool -d helm) && \
