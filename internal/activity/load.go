@@ -26,16 +26,16 @@ type Loads struct {
 }
 
 // Add counts more load for a group.
-func (l *Loads) Add(group string, more Load) {
+func (l *Loads) Add(group []byte, more Load) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	sum := l.groups[group]
+	sum := l.groups[string(group)]
 	if sum == nil {
 		if sum = new(Load); l.groups == nil {
 			l.groups = map[string]*Load{}
 		}
 		if len(group) <= maxLoadName {
-			l.groups[group] = sum
+			l.groups[string(group)] = sum
 		}
 	}
 	*sum = Load{sum.Requests + more.Requests, sum.ReadBytes + more.ReadBytes, sum.Waits + more.Waits, sum.Waited + more.Waited}

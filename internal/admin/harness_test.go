@@ -102,7 +102,7 @@ func (f *fixture) put(sizes map[string]int) {
 
 func (f *fixture) refuse(key string, size int) {
 	f.t.Helper()
-	verdict, err := f.enforcer.Admit(f.t.Context(), &enforce.Write{Then: []enforce.Op{{Kind: enforce.Put, Key: []byte(key), Value: make([]byte, size)}}}, nil)
+	verdict, err := f.enforcer.Admit(f.t.Context(), &enforce.Op{Kind: enforce.Put, Key: []byte(key), Value: make([]byte, size)}, nil)
 	refusal, ok := errors.AsType[*enforce.Refusal](verdict.Then)
 	if err != nil || !ok {
 		f.t.Fatalf("put %s: %v, %v; want a refusal", key, verdict.Then, err)

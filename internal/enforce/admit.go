@@ -9,11 +9,11 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
-// Admit judges w, and returns at once unless w is near a limit or the ledger is
-// stale. authorize, if not nil, is called once before w waits or is refused. The
-// error is ctx's, authorize's, ErrReservedKey or ErrTooManyOps.
-func (e *Enforcer) Admit(ctx context.Context, w *Write, authorize func(context.Context) error) (*Ticket, error) {
-	inner, err := judge.NewTicket(w)
+// Admit judges a write, and returns at once unless it is near a limit or the ledger
+// is stale. authorize, if not nil, is called once before it waits or is refused.
+// The error is ctx's, authorize's, ErrReservedKey or ErrTooManyOps.
+func (e *Enforcer) Admit(ctx context.Context, op *Op, authorize func(context.Context) error) (*Ticket, error) {
+	inner, err := judge.NewTicket(op)
 	if err != nil {
 		return nil, err
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
-func nested(then, otherwise []Op) Op { return Op{Kind: Nested, Then: then, Else: otherwise} }
+func nested(then, otherwise []Op) Op { return Op{Kind: Txn, Then: then, Else: otherwise} }
 
 func TestShapesOfTxnInAFullGroup(t *testing.T) {
 	// The group holds /a/1 of 600 and /a/2 of 300, and has room for 100.
@@ -94,15 +94,15 @@ func TestAWriteInFlightIsNoReasonToRefuse(t *testing.T) {
 }
 
 func TestABlockedLockHoldsNoRoom(t *testing.T) {
-	for _, op := range []Op{{Kind: Put, Key: []byte("/a/l/7a")}, {Kind: Put, Key: []byte("/a/l/"), AnySuffix: true}} {
+	for _, op := range []Op{{Kind: Put, Key: []byte("/a/l/7a"), Blocking: true}, {Kind: Put, Key: []byte("/a/l/"), AnySuffix: true, Blocking: true}} {
 		inWorld(t, underA(t, hard(100)), func(w *world) {
-			v, _ := w.e.Admit(w.Context(), &Write{Then: []Op{op}, Blocking: true}, nil)
+			v, _ := w.e.Admit(w.Context(), &op, nil)
 			w.commit(sized("/a/l/7a", 7))
 			if n := w.e.Health().Reservations; v.Empty() || n != 0 {
 				w.Fatalf("%d holds after the watch showed the key", n)
 			}
 			v.Unknown()
-			_, _ = w.e.Admit(w.Context(), &Write{Then: []Op{op}, Blocking: true}, nil) // writes nothing, never answers
+			_, _ = w.e.Admit(w.Context(), &op, nil) // writes nothing, never answers
 			w.atRest()
 		})
 	}
@@ -130,13 +130,13 @@ func TestWarnModeCountsWhatHardModeWouldRefuse(t *testing.T) {
 func TestAnUnauthorizedCallerNeitherQueuesNorLearns(t *testing.T) {
 	inWorld(t, underA(t, hard(100)), func(w *world) {
 		denied := errors.New("denied")
-		write := &Write{Then: []Op{sized("/a/1", 100)}}
+		write := new(sized("/a/1", 100))
 		deny := func(context.Context) error { return denied }
 		first, err := w.e.Admit(w.Context(), write, deny)
 		if err != nil {
 			w.Fatalf("a write that fits was checked: %v", err)
 		}
-		write.Then = []Op{sized("/a/2", 100)}
+		write = new(sized("/a/2", 100))
 		if _, err := w.e.Admit(w.Context(), write, deny); !errors.Is(err, denied) {
 			w.Fatalf("got %v", err)
 		}
@@ -147,9 +147,9 @@ func TestAnUnauthorizedCallerNeitherQueuesNorLearns(t *testing.T) {
 
 func TestWritesRefusedWhateverTheirSize(t *testing.T) {
 	inWorld(t, underA(t, hard(100)), func(w *world) {
-		for want, write := range map[error]*Write{
-			ErrReservedKey: {Else: []Op{nested([]Op{sized("/quotaproxy/x", 20)}, nil)}},
-			ErrTooManyOps:  {Then: make([]Op, MaxOps+1)},
+		for want, write := range map[error]*Op{
+			ErrReservedKey: {Kind: Txn, Else: []Op{nested([]Op{sized("/quotaproxy/x", 20)}, nil)}},
+			ErrTooManyOps:  {Kind: Txn, Then: make([]Op, MaxOps+1)},
 		} {
 			if _, err := w.e.Admit(w.Context(), write, nil); !errors.Is(err, want) {
 				w.Fatalf("got %v, want %v", err, want)
@@ -236,12 +236,12 @@ func BenchmarkAdmit(b *testing.B) {
 		b.Fatal(err)
 	}
 	value, revision := make([]byte, 4096), int64(1)
-	write, changes := &Write{Then: make([]Op, 1)}, make([]accounting.Change, 1)
+	write, changes := new(Op), make([]accounting.Change, 1)
 	b.ReportAllocs()
 	for b.Loop() {
 		revision++
 		key := keys[revision*7919%int64(len(keys))]
-		write.Then[0] = Op{Kind: Put, Key: key, Value: value}
+		*write = Op{Kind: Put, Key: key, Value: value}
 		v, _ := e.Admit(b.Context(), write, nil)
 		v.Committed(revision)
 		changes[0] = accounting.Change{Key: key, Entry: accounting.NewEntry(key, value, revision)}

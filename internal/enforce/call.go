@@ -2,77 +2,38 @@ package enforce
 
 import (
 	"context"
-	"slices"
-	"sync"
 	"time"
 
 	"github.com/quotaproxy/quotaproxy/internal/activity"
 	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
-	"github.com/quotaproxy/quotaproxy/internal/pace"
 )
 
-const (
-	sweepLoadsEvery = 5 * time.Second
-	// A Call with more accesses than this is not used again, for the memory it has grown.
-	usualAccesses = 8
-)
-
-// Access is one operation of a call, as far as it loads etcd.
-type Access = judge.Access
-
-// Call is a unary request on its way to etcd. It must be ended with End.
+// Call is a request that may have to take seats.
 type Call struct {
 	judge.Call
-	e        *Enforcer
-	accesses []Access
-	matches  *keyspace.Matches
-	reads    bool
-	limited  bool // some group had seats when it arrived
-	entered  bool
-	waited   time.Duration
+	e       *Enforcer
+	entered bool
+	waited  time.Duration
 }
 
-// callPolicy is what a call needs of the policy. It is read without the lock, so
-// that where no group has seats, a read of one key seldom waits for the judge.
-type callPolicy struct {
-	rules   *keyspace.Rules
-	limited bool
-}
-
-var spareCalls = sync.Pool{New: func() any { return &Call{matches: new(keyspace.Matches)} }}
-
-// NewCall sorts a call's accesses into groups. They must not change until End.
-func (e *Enforcer) NewCall(accesses []Access) *Call {
-	policy, c := e.callPolicy.Load(), spareCalls.Get().(*Call)
-	*c = Call{
-		Call: c.Call, matches: c.matches, e: e, accesses: accesses, limited: policy.limited,
-		reads: len(accesses) > 0 && !slices.ContainsFunc(accesses, func(a Access) bool { return a.Writes }),
+// NewCall returns nil if op needs no seat. Otherwise op must not change until Rise.
+func (e *Enforcer) NewCall(op *Op) *Call {
+	policy := e.callPolicy.Load()
+	if !policy.hasSeats {
+		return nil
 	}
-	c.Plan(policy.rules, accesses, c.matches)
-	return c
-}
-
-// Moves reports whether the call is expected to move at least so many bytes. It
-// leaves out a Txn's Else, and the replies for single keys unless told to look.
-func (c *Call) Moves(atLeast int64, singleKeys bool) bool {
-	var moved int64
-	for i := 0; i < len(c.accesses) && moved < atLeast; i++ {
-		if a := &c.accesses[i]; !a.Else {
-			if moved += a.Sent; a.Returns && (singleKeys || len(a.End) > 0) {
-				c.e.with(func(j *judge.Judge) { moved += j.Predict(a, atLeast) })
-			}
-		}
+	buf := spareMatches.Get().(*keyspace.Matches)
+	defer spareMatches.Put(buf)
+	if c := judge.NewCall(policy.rules, op, buf); len(c.Visits) > 0 {
+		return &Call{Call: c, e: e}
 	}
-	return moved >= atLeast
+	return nil
 }
-
-// Limited reports whether the call may have to take a seat.
-func (c *Call) Limited() bool { return c.limited && len(c.Visits) > 0 }
 
 // Sit returns once the call has its seats. Unless the call is Authorized,
-// authorize is called before it takes one in a hard group. The error is ctx's or
-// authorize's.
+// authorize is called before it takes one in a hard group. Rise must follow, even
+// after an error, which is ctx's or authorize's.
 func (c *Call) Sit(ctx context.Context, authorize func(context.Context) error) error {
 	var seated signal
 	enter := func(j *judge.Judge) {
@@ -98,39 +59,19 @@ func (c *Call) Sit(ctx context.Context, authorize func(context.Context) error) e
 	return ctx.Err()
 }
 
-// Rise gives back the call's seats before its end.
+// Rise gives back the seats that c still has, and counts its wait. c may be nil.
 func (c *Call) Rise() {
-	if c.entered {
-		c.entered = false
-		c.e.with(func(j *judge.Judge) {
-			delete(c.e.standing, &c.Call)
-			j.Leave(&c.Call)
-		})
+	if c == nil || !c.entered {
+		return
 	}
-}
-
-// End gives back the call's seats, and counts it with the bytes of its reply.
-// Neither the call nor its accesses may be used afterwards.
-func (c *Call) End(replyBytes int) {
-	c.Rise()
-	load := activity.Load{Requests: 1, ReadBytes: uint64(replyBytes)}
-	if len(c.Visits) == 0 && c.reads {
-		c.e.loads.Add("", load)
-	}
+	c.entered = false
+	c.e.with(func(j *judge.Judge) {
+		delete(c.e.standing, &c.Call)
+		j.Leave(&c.Call)
+	})
 	for _, v := range c.Visits {
-		if load.Waits, load.Waited = 0, 0; v.Waited {
-			load.Waits, load.Waited = 1, c.waited
+		if v.Waited {
+			c.e.loads.Add([]byte(v.Group), activity.Load{Waits: 1, Waited: c.waited})
 		}
-		c.e.loads.Add(v.Group, load)
-	}
-	if len(c.accesses) <= usualAccesses {
-		clear(c.accesses) // or c would keep the request in memory
-		spareCalls.Put(c)
-	}
-}
-
-func (e *Enforcer) sweepLoads(ctx context.Context) {
-	for ; ctx.Err() == nil; pace.Sleep(ctx, sweepLoadsEvery) {
-		e.loads.Sweep(func(group string) bool { return e.exists(group) || e.activity.Knows(group) })
 	}
 }

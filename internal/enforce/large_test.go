@@ -179,15 +179,15 @@ func BenchmarkStall(b *testing.B) {
 	}
 	twice := func(ops []Op) func(*Enforcer) {
 		return func(e *Enforcer) {
-			first, _ := e.Admit(b.Context(), &Write{Then: ops}, nil)
-			second, _ := e.Admit(b.Context(), &Write{Then: ops}, nil)
+			first, _ := e.Admit(b.Context(), &Op{Kind: Txn, Then: ops}, nil)
+			second, _ := e.Admit(b.Context(), &Op{Kind: Txn, Then: ops}, nil)
 			first.NotWritten()
 			second.NotWritten()
 		}
 	}
 	once := func(ops []Op) func(*Enforcer) {
 		return func(e *Enforcer) {
-			v, _ := e.Admit(b.Context(), &Write{Then: ops}, nil)
+			v, _ := e.Admit(b.Context(), &Op{Kind: Txn, Then: ops}, nil)
 			v.NotWritten()
 		}
 	}

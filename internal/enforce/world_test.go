@@ -141,14 +141,14 @@ func (w *world) run(ops []Op) {
 					w.backlog = append(w.backlog, accounting.Change{Key: []byte(key), Entry: accounting.Entry{ModRevision: w.revision + 1}, Deleted: true})
 				}
 			}
-		case Nested:
+		case Txn:
 			w.run(op.Then)
 		}
 	}
 }
 
 func (w *world) admit(ops ...Op) *Ticket {
-	v, err := w.e.Admit(w.Context(), &Write{Then: ops}, nil)
+	v, err := w.e.Admit(w.Context(), &Op{Kind: Txn, Then: ops}, nil)
 	if err != nil {
 		w.Errorf("Admit: %v", err)
 	}

@@ -19,9 +19,9 @@ const (
 // nobody up for long. So those are looked up only while large replies are passing.
 type bulk struct{ last atomic.Pointer[time.Time] }
 
-func (b *bulk) takes(c *enforce.Call) bool {
+func (b *bulk) takes(e *enforce.Enforcer, op *enforce.Op) bool {
 	last := b.last.Load()
-	return c.Moves(bulkBytes, last != nil && time.Since(*last) < bulkMemory)
+	return e.Moves(op, bulkBytes, last != nil && time.Since(*last) < bulkMemory)
 }
 
 func (b *bulk) saw(replyBytes int) {

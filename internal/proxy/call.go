@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 
+	"github.com/quotaproxy/quotaproxy/internal/enforce"
 	"github.com/quotaproxy/quotaproxy/internal/proxy/upstream"
 )
 
@@ -20,7 +21,10 @@ type call struct {
 	md     metadata.MD // for etcd
 	etcd   grpc.ClientConnInterface
 	intake *intake
-	bulk   bool // it is expected to move many bytes
+
+	op    enforce.Op    // if the request is for keys
+	seats *enforce.Call // nil unless it takes any
+	bulk  bool          // it is expected to move many bytes
 
 	request, reply  message
 	header, trailer metadata.MD // from etcd
@@ -110,11 +114,8 @@ func (s *Server) serveCall(ctx context.Context, c *call) (err error) {
 	if c.etcd, err = s.upstream.For(c.caller.cert); err != nil {
 		return err
 	}
-	if c.method.kind.writes() {
-		return s.serveWrite(ctx, c)
-	}
-	if c.method.kind == read || c.method.kind == deletion {
-		return s.serveAccess(ctx, c)
+	if c.method.kind.forKeys() {
+		return s.serveOp(ctx, c)
 	}
 	if c.method.kind == leaseGrant {
 		if err := s.admitting(ctx, func(ctx context.Context) error { return s.enforcer.AdmitLease(ctx, c.caller.number) }); err != nil {

@@ -212,7 +212,7 @@ func TestWritesThatWaitForSeatsLeaveTheirPlacesIfTheyFitTheBudget(t *testing.T) 
 	must(r.kv.Put(r.ctx, &pb.PutRequest{Key: []byte("/t/a/k")}))(t)
 	var seated [2]*enforce.Call
 	for i := range seated {
-		seated[i] = r.enforcer.NewCall([]enforce.Access{{Key: []byte("/t/a/k")}})
+		seated[i] = r.enforcer.NewCall(&enforce.Op{Key: []byte("/t/a/k")})
 		seated[i].Authorized = true
 		if err := seated[i].Sit(r.ctx, nil); err != nil {
 			t.Fatal(err)
@@ -245,7 +245,7 @@ func TestWritesThatWaitForSeatsLeaveTheirPlacesIfTheyFitTheBudget(t *testing.T) 
 	r.awaitTier(0, full, 0) // it did not fit
 
 	for _, call := range seated {
-		call.End(0)
+		call.Rise()
 	}
 	if err := writes.Wait(); err != nil {
 		t.Fatal(err)

@@ -23,10 +23,10 @@ const (
 	authSwitch             // forwarded, and turns auth on or off
 	compaction             // forwarded, counted and logged
 	leaseGrant             // forwarded, at the brake's pace
-	read                   // forwarded, once it has its seats
-	deletion               // the same
 
-	// The writes.
+	// The requests for keys: two that cannot put any, and then the writes.
+	read
+	deletion
 	put
 	txn
 	lock
@@ -34,7 +34,8 @@ const (
 	proclaim
 )
 
-func (k kind) writes() bool { return k >= put }
+func (k kind) forKeys() bool { return k >= read }
+func (k kind) writes() bool  { return k >= put }
 
 var specialCalls = map[string]kind{
 	pb.KV_Range_FullMethodName:                    read,

@@ -71,8 +71,8 @@ func (w *write) asTxn() (*pb.TxnRequest, error) {
 		err = w.request.decode(p)
 		request.Success = []*pb.RequestOp{putOp(p)}
 	case lock, campaign:
-		key := bytes.Clone(w.Then[0].Key)
-		if w.Then[0].AnySuffix {
+		key := bytes.Clone(w.op.Key)
+		if w.op.AnySuffix {
 			key = append(key, '0')
 		}
 		request.Success = []*pb.RequestOp{putOp(&pb.PutRequest{Key: key}), rangeOp(&pb.RangeRequest{Key: key})}

@@ -180,7 +180,7 @@ func TestACallerWithNoRightTakesNoSeat(t *testing.T) {
 	a, b := login("a"), login("b")
 
 	// With both seats taken, a call can only be answered if it never queues.
-	holder := r.enforcer.NewCall([]enforce.Access{{Key: []byte("/t/a/k"), Sent: 1 << 20}})
+	holder := r.enforcer.NewCall(&enforce.Op{Key: []byte("/t/a/k"), Value: make([]byte, 1<<20)})
 	if err := holder.Sit(r.ctx, func(context.Context) error { return nil }); err != nil {
 		t.Fatal(err)
 	}
@@ -200,5 +200,5 @@ func TestACallerWithNoRightTakesNoSeat(t *testing.T) {
 		})
 	}
 	r.awaitSeats("t/a", 2, len(calls))
-	holder.End(0)
+	holder.Rise()
 }

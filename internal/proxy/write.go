@@ -5,8 +5,6 @@ import (
 	"context"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
 
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
@@ -17,40 +15,19 @@ import (
 // write is a call that can put keys.
 type write struct {
 	*call
-	wire.Request
-	enforcer *enforce.Enforcer
-	ticket   *enforce.Ticket
+	thenPuts, elsePuts bool
+	enforcer           *enforce.Enforcer
+	ticket             *enforce.Ticket
 }
 
 // serveWrite admits a write, forwards what may run, and settles the ticket.
-func (s *Server) serveWrite(ctx context.Context, c *call) (err error) {
-	encoded := c.request.data.MaterializeToBuffer(mem.DefaultBufferPool())
-	defer encoded.Free()
-	w := &write{call: c, enforcer: s.enforcer}
-	if w.Request, err = s.parse(c.method.kind, encoded.ReadOnlyData()); err != nil {
-		return status.Errorf(codes.InvalidArgument, "quotaproxy: request not forwarded: %v", err)
-	}
-	if w.Compares == 0 {
-		w.Else, w.ElsePuts = nil, false // it cannot run
-	}
-	seats := s.enforcer.NewCall(w.accesses(encoded.ReadOnlyData()))
-	defer s.rise(c, seats)
-	if !w.ThenPuts && !w.ElsePuts {
-		if err := s.sit(ctx, c, seats); err != nil {
-			return err
-		}
-		if err := c.forward(ctx); err != nil {
-			return forWriter(ctx, err)
-		}
-		return nil
-	}
-
+func (s *Server) serveWrite(ctx context.Context, w *write) (err error) {
 	if err := s.rights.checkToken(ctx, w); err != nil {
 		return err
 	}
 	authorize := func(ctx context.Context) error { return s.rights.check(ctx, w) }
 	if err := s.admitting(ctx, func(ctx context.Context) (err error) {
-		w.ticket, err = s.enforcer.Admit(ctx, &w.Write, authorize)
+		w.ticket, err = s.enforcer.Admit(ctx, &w.op, authorize)
 		return err
 	}); err != nil {
 		return err
@@ -64,14 +41,14 @@ func (s *Server) serveWrite(ctx context.Context, c *call) (err error) {
 		}
 	}
 	// Seats come last, so that a write which waits for anything else holds none.
-	if !w.Blocking {
-		err = s.sit(ctx, c, seats)
+	if !w.op.Blocking {
+		err = s.sit(ctx, w.call)
 	}
 	if err := cmp.Or(err, endedBy(ctx)); err != nil {
 		w.ticket.NotWritten()
 		return err
 	}
-	if w.Blocking {
+	if w.op.Blocking {
 		return s.forwardBlocking(ctx, w)
 	}
 
@@ -79,38 +56,11 @@ func (s *Server) serveWrite(ctx context.Context, c *call) (err error) {
 	// when its hold can end. So, once sent, the request outlives the client.
 	detached := upstream.Detach(ctx, etcdTimeout, errEtcdSilent)
 	defer detached.Release()
-	if err := c.forward(detached); err != nil {
+	if err := w.forward(detached); err != nil {
 		w.fail(w.ruledOutBy(err), err)
 		return forWriter(ctx, cmp.Or(context.Cause(detached), err))
 	}
 	return w.settle()
-}
-
-func (s *Server) parse(k kind, msg []byte) (wire.Request, error) {
-	switch k {
-	case put:
-		return wire.Put(msg)
-	case lock:
-		return wire.Lock(msg)
-	case campaign:
-		return wire.Campaign(msg)
-	case proclaim:
-		return wire.Proclaim(msg)
-	default:
-		return wire.Txn(msg, s.limits.MaxTxnDepth)
-	}
-}
-
-func (w *write) accesses(msg []byte) []enforce.Access {
-	switch {
-	case w.method.kind == txn:
-		return wire.TxnAccesses(msg)
-	case w.method.kind == put:
-		return []enforce.Access{wire.PutAccess(msg)}
-	case w.ThenPuts:
-		return []enforce.Access{{Key: w.Then[0].Key, Writes: true, Sent: int64(len(msg))}}
-	}
-	return nil
 }
 
 // refuse answers the client with a verdict.
@@ -121,8 +71,8 @@ func (w *write) refuse(verdict error) error {
 
 // ruledOutBy reports whether nothing was put, given that forwarding failed with err.
 func (w *write) ruledOutBy(err error) bool {
-	sentPut := w.ThenPuts && w.ticket.Then == nil || w.ElsePuts && w.ticket.Else == nil
-	return !sentPut || upstream.NeverSent(err) || provesNotWritten(err, w.Blocking)
+	sentPut := w.thenPuts && w.ticket.Then == nil || w.elsePuts && w.ticket.Else == nil
+	return !sentPut || upstream.NeverSent(err) || provesNotWritten(err, w.op.Blocking)
 }
 
 // fail tells the ticket what is known after forwarding failed with err.
@@ -147,9 +97,9 @@ func (w *write) settle() error {
 	} else {
 		outcome = wire.Reply(head)
 	}
-	refusal, puts := w.ticket.Else, w.ElsePuts
+	refusal, puts := w.ticket.Else, w.elsePuts
 	if outcome.Succeeded {
-		refusal, puts = w.ticket.Then, w.ThenPuts
+		refusal, puts = w.ticket.Then, w.thenPuts
 	}
 	switch {
 	case outcome.Revision == 0:

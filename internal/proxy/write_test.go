@@ -301,7 +301,7 @@ func TestAPanicIsAnsweredAndSettlesItsTicket(t *testing.T) {
 	}
 	err := func() (err error) {
 		defer r.finish(c.method, time.Now(), &err)
-		return r.serveWrite(r.ctx, c)
+		return r.serveOp(r.ctx, c)
 	}()
 	wantStatus(t, "the put", err, codes.Internal, "quotaproxy: internal error")
 	r.awaitMetric("quotaproxy_panics_total", 1)

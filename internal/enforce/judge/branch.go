@@ -43,7 +43,7 @@ type choice [2]steps
 // put is one key's part in a write.
 type put struct {
 	branch *branch
-	name   []byte // aliases the Write, so Submit drops it
+	name   []byte // aliases the Op, so Submit drops it
 	size   int64
 	value  keyspace.Value
 	guard  int64 // the mod_revision the key must have for the put to run, or noGuard
@@ -139,7 +139,7 @@ func (b *branch) readSteps(s *steps, ops []Op, allowed *int) error {
 				return ErrReservedKey
 			}
 			p := &put{
-				branch: b, name: op.Key, size: int64(len(op.Key) + len(op.Value)), guard: noGuard,
+				branch: b, name: op.Key, size: op.Sent(), guard: noGuard,
 				value: keyspace.Inspect(op.Value), keepsValue: op.KeepValue, exempt: !op.KeepValue && keyspace.Exempt(op.Key, len(op.Value)),
 			}
 			p.value.Leased = op.Leased
@@ -147,7 +147,7 @@ func (b *branch) readSteps(s *steps, ops []Op, allowed *int) error {
 				p.stem, p.size = len(op.Key), p.size+leaseIDDigits
 			}
 			s.direct, b.puts = append(s.direct, p), append(b.puts, p)
-		case Nested:
+		case Txn:
 			var c choice
 			for side, ops := range [2][]Op{op.Then, op.Else} {
 				if err := b.readSteps(&c[side], ops, allowed); err != nil {

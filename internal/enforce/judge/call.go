@@ -15,19 +15,7 @@ const (
 	recordBytes = 20
 )
 
-// Access is one operation of a call, as far as it loads etcd.
-type Access struct {
-	Key, End []byte // End as in an Op
-	Else     bool   // it lies in a Txn's Else
-	Writes   bool   // it needs the right to write
-	Sent     int64  // bytes that it puts
-
-	Returns  bool  // the reply has the keys,
-	KeysOnly bool  // perhaps without values,
-	Limit    int64 // and at most so many, unless this is 0
-}
-
-// Call is a unary request, which takes seats in each of its groups.
+// Call is a request that takes seats in each of its groups.
 type Call struct {
 	Visits []Visit
 	// Authorized says that the caller may use those groups, as far as etcd cares.
@@ -39,82 +27,62 @@ type Call struct {
 
 // Visit is a call's part in one group.
 type Visit struct {
-	Group    string
-	Accesses []*Access
-	Waited   bool // for a seat, or would have in hard mode
+	Group  string
+	Ops    [2][]*Op // its leaves there, in the Then and in the Else
+	Waited bool     // for a seat, or would have in hard mode
 
 	account *account
 	seats   int64
 }
 
-// Plan makes c a new call, and sorts its accesses into groups. It uses c's memory
-// again, and does not touch a judge.
-func (c *Call) Plan(rules *keyspace.Rules, accesses []Access, buf *keyspace.Matches) {
-	*c = Call{Visits: c.Visits[:0]}
-	var places map[string]int // in c.Visits; a call of one access visits no group twice
-	if len(accesses) > 1 {
-		places = map[string]int{}
-	}
-	for i := range accesses {
-		for _, m := range rules.MatchSpan(accesses[i].Key, accesses[i].End, buf) {
+// NewCall sorts op's leaves into groups. It does not touch a judge.
+func NewCall(rules *keyspace.Rules, op *Op, buf *keyspace.Matches) (c Call) {
+	places := map[string]int{} // in c.Visits
+	for leaf, branch := range op.Leaves {
+		for _, m := range rules.MatchSpan(leaf.Key, leaf.End, buf) {
 			place, known := places[string(m.Group)]
 			if !known {
-				if place = c.addVisit(m.Group); places != nil {
-					places[c.Visits[place].Group] = place
-				}
+				place, c.Visits = len(c.Visits), append(c.Visits, Visit{Group: string(m.Group)})
+				places[c.Visits[place].Group] = place
 			}
-			c.Visits[place].Accesses = append(c.Visits[place].Accesses, &accesses[i])
+			ops := &c.Visits[place].Ops[branch]
+			*ops = append(*ops, leaf)
 		}
 	}
-}
-
-func (c *Call) addVisit(group []byte) (place int) {
-	place = len(c.Visits)
-	c.Visits = slices.Grow(c.Visits, 1)[:place+1]
-	v := &c.Visits[place]
-	if *v = (Visit{Group: v.Group, Accesses: v.Accesses[:0]}); v.Group != string(group) {
-		v.Group = string(group)
-	}
-	return place
+	return c
 }
 
 // urgent reports whether the visit is only for single keys that must not wait.
 func (j *Judge) urgent(v *Visit) bool {
-	for _, access := range v.Accesses {
-		if len(access.End) > 0 || !j.policy.Rules.Urgent(access.Key, &j.matches) {
-			return false
-		}
-	}
-	return true
+	canWait := func(op *Op) bool { return len(op.End) > 0 || !j.policy.Rules.Urgent(op.Key, &j.matches) }
+	return !slices.ContainsFunc(v.Ops[0], canWait) && !slices.ContainsFunc(v.Ops[1], canWait)
 }
 
 // seatsFor returns how many of a group's seats a visit takes.
 func (j *Judge) seatsFor(v *Visit, all int64) int64 {
 	most := (all - 1) * seatBytes
-	var moved [2]int64 // by the Then and the Else
-	for _, access := range v.Accesses {
-		sum := &moved[0]
-		if access.Else {
-			sum = &moved[1]
-		}
-		if *sum += access.Sent; access.Returns && *sum < most {
-			*sum += j.Predict(access, most-*sum)
+	var moved [2]int64
+	for branch, ops := range v.Ops {
+		for _, op := range ops {
+			if moved[branch] += op.Sent(); op.Returns && moved[branch] < most {
+				moved[branch] += j.Predict(op, most-moved[branch])
+			}
 		}
 	}
 	return min(all, 1+max(moved[0], moved[1])/seatBytes)
 }
 
-// Predict returns the size of an access's reply, or at least enough.
-func (j *Judge) Predict(access *Access, enough int64) int64 {
+// Predict returns the size of a leaf's reply, or at least enough.
+func (j *Judge) Predict(op *Op, enough int64) int64 {
 	reply := func(used accounting.Usage, names int64) int64 {
-		if access.KeysOnly {
+		if op.KeysOnly {
 			return names + used.Keys*recordBytes
 		}
 		return used.Bytes + used.Keys*recordBytes
 	}
-	keys, maxKeys := opSpan(access.Key, access.End), int64(math.MaxInt64)
-	if access.Limit > 0 {
-		maxKeys = access.Limit
+	keys, maxKeys := opSpan(op.Key, op.End), int64(math.MaxInt64)
+	if op.Limit > 0 {
+		maxKeys = op.Limit
 	}
 	return reply(j.ledger.Index().Measure(keys.start, keys.end, maxKeys, func(used accounting.Usage, names int64) bool {
 		return reply(used, names) >= enough

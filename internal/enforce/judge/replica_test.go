@@ -156,7 +156,7 @@ func (r *replica) headDue() bool {
 }
 
 func (r *replica) submit(t txn) *call {
-	write := &judge.Write{Then: encode(t.branches[0]), Else: encode(t.branches[1])}
+	write := &judge.Op{Kind: judge.Txn, Then: encode(t.branches[0]), Else: encode(t.branches[1])}
 	for _, key := range slices.Sorted(maps.Keys(t.guards)) {
 		write.Guards = append(write.Guards, judge.Guard{Key: []byte(key), ModRevision: t.guards[key]})
 	}
@@ -178,7 +178,7 @@ func encode(ops []op) (encoded []judge.Op) {
 	for _, o := range ops {
 		switch {
 		case o.sides != nil:
-			encoded = append(encoded, judge.Op{Kind: judge.Nested, Then: encode(o.sides[0]), Else: encode(o.sides[1])})
+			encoded = append(encoded, judge.Op{Kind: judge.Txn, Then: encode(o.sides[0]), Else: encode(o.sides[1])})
 		case o.keepsValue:
 			encoded = append(encoded, judge.Op{Kind: judge.Put, Key: []byte(o.key), KeepValue: true})
 		case o.terminating:

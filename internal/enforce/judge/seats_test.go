@@ -26,15 +26,14 @@ func seated(t *testing.T, mode keyspace.Mode, list ...keyspace.Rule) keyspace.Po
 	return keyspace.Policy{Rules: compiled}
 }
 
-func (r *replica) enterCall(accesses ...judge.Access) (c *judge.Call, waits bool) {
-	c = new(judge.Call)
-	c.Plan(r.judge.Policy().Rules, accesses, new(keyspace.Matches))
+func (r *replica) enterCall(op judge.Op) (c *judge.Call, waits bool) {
+	c = new(judge.NewCall(r.judge.Policy().Rules, &op, new(keyspace.Matches)))
 	c.Authorized = true
 	return c, r.judge.Enter(c) == judge.Turn
 }
 
-func list(prefix string) judge.Access {
-	return judge.Access{Key: []byte(prefix + "/"), End: []byte(prefix + "0"), Returns: true}
+func list(prefix string) judge.Op {
+	return judge.Op{Kind: judge.Range, Key: []byte(prefix + "/"), End: []byte(prefix + "0"), Returns: true}
 }
 
 func TestHowManySeatsACallTakes(t *testing.T) {
@@ -44,30 +43,31 @@ func TestHowManySeatsACallTakes(t *testing.T) {
 	}
 	w.etcd.commit([]op{{key: "/registry/secrets/a/s", size: 5 << 20}, {key: "/registry/leases/a/big", size: 200 << 10}}, nil)
 	r := w.addReplica(seated(t, keyspace.Hard, withSeats(keyspace.Rule{Name: "c", Kubernetes: &keyspace.Kubernetes{Per: keyspace.PerCluster}}, 20)))
-	pods := func(change func(*judge.Access)) judge.Access {
-		a := list("/registry/pods/a")
-		change(&a)
-		return a
+	pods := func(change func(*judge.Op)) judge.Op {
+		op := list("/registry/pods/a")
+		change(&op)
+		return op
 	}
-	get := func(key string) judge.Access { return judge.Access{Key: []byte(key), Returns: true} }
+	get := func(key string) judge.Op { return judge.Op{Kind: judge.Range, Key: []byte(key), Returns: true} }
+	whole := []judge.Op{list("/registry/pods/a")}
 	for name, c := range map[string]struct {
-		accesses []judge.Access
-		seats    int64
+		op    judge.Op
+		seats int64
 	}{
-		"a list of 1000 KiB":        {[]judge.Access{list("/registry/pods/a")}, 11},
-		"its first 100 keys":        {[]judge.Access{pods(func(a *judge.Access) { a.Limit = 100 })}, 3},
-		"its names":                 {[]judge.Access{pods(func(a *judge.Access) { a.KeysOnly = true })}, 2},
-		"its count":                 {[]judge.Access{pods(func(a *judge.Access) { a.Returns = false })}, 1},
-		"it in either branch":       {[]judge.Access{list("/registry/pods/a"), pods(func(a *judge.Access) { a.Else = true })}, 11},
-		"more than there are seats": {[]judge.Access{get("/registry/secrets/a/s")}, 20},
-		"a put of 250 KiB":          {[]judge.Access{{Key: []byte("/registry/secrets/a/s"), Writes: true, Sent: 250 << 10}}, 3},
-		"a lease":                   {[]judge.Access{get("/registry/leases/a/leader")}, 0},
-		"a large lease":             {[]judge.Access{get("/registry/leases/a/big")}, 3},
-		"a list of leases":          {[]judge.Access{list("/registry/leases/b")}, 1},
-		"the health check":          {[]judge.Access{get("/registry/health")}, 0},
-		"a read beyond the group":   {[]judge.Access{{Key: []byte("/"), End: []byte("0"), Returns: true}}, 0},
+		"a list of 1000 KiB":        {whole[0], 11},
+		"its first 100 keys":        {pods(func(op *judge.Op) { op.Limit = 100 }), 3},
+		"its names":                 {pods(func(op *judge.Op) { op.KeysOnly = true }), 2},
+		"its count":                 {pods(func(op *judge.Op) { op.Returns = false }), 1},
+		"it in either branch":       {judge.Op{Kind: judge.Txn, Then: whole, Else: whole}, 11},
+		"more than there are seats": {get("/registry/secrets/a/s"), 20},
+		"a put of 250 KiB":          {judge.Op{Kind: judge.Put, Key: []byte("/registry/secrets/a/s"), Value: make([]byte, 250<<10)}, 3},
+		"a lease":                   {get("/registry/leases/a/leader"), 0},
+		"a large lease":             {get("/registry/leases/a/big"), 3},
+		"a list of leases":          {list("/registry/leases/b"), 1},
+		"the health check":          {get("/registry/health"), 0},
+		"a read beyond the group":   {list(""), 0},
 	} {
-		call, _ := r.enterCall(c.accesses...)
+		call, _ := r.enterCall(c.op)
 		if taken, _ := r.judge.Seats("c"); taken != c.seats {
 			t.Errorf("%s takes %d seats, want %d", name, taken, c.seats)
 		}
@@ -107,6 +107,8 @@ func TestSeatsAreNeverExceededOrLeaked(t *testing.T) {
 		tenants []int
 		sent    int64
 	}
+	const keyBytes = int64(len("/t/0/k"))
+	value := make([]byte, 300<<10)
 	for seed := range *seeds {
 		random := rand.New(rand.NewPCG(seed, 2))
 		var each, all int64
@@ -136,13 +138,13 @@ func TestSeatsAreNeverExceededOrLeaked(t *testing.T) {
 		for step := 0; step < 300 || len(running) > 0; step++ {
 			switch n := random.IntN(20); {
 			case n < 9 && step < 300:
-				c := call{tenants: random.Perm(3)[:1+random.IntN(2)], sent: random.Int64N(300 << 10)}
-				var accesses []judge.Access
+				c := call{tenants: random.Perm(3)[:1+random.IntN(2)], sent: keyBytes + random.Int64N(int64(len(value)))}
+				txn := judge.Op{Kind: judge.Txn}
 				for _, tenant := range c.tenants {
-					accesses = append(accesses, judge.Access{Key: fmt.Appendf(nil, "/t/%d/k", tenant), Sent: c.sent})
+					txn.Then = append(txn.Then, judge.Op{Kind: judge.Put, Key: fmt.Appendf(nil, "/t/%d/k", tenant), Value: value[:c.sent-keyBytes]})
 				}
 				var waits bool
-				if c.Call, waits = r.enterCall(accesses...); waits {
+				if c.Call, waits = r.enterCall(txn); waits {
 					waiting = append(waiting, c)
 				} else {
 					start(c)

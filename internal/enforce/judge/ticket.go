@@ -51,16 +51,19 @@ type Ticket struct {
 	over     time.Time // a head that is read after this moment covers the write
 }
 
-// NewTicket reads w, and may reorder its guards. It does not touch a judge. The
+// NewTicket reads op, and may reorder its guards. It does not touch a judge. The
 // error is ErrReservedKey or ErrTooManyOps.
-func NewTicket(w *Write) (*Ticket, error) {
-	t := &Ticket{blocking: w.Blocking}
+func NewTicket(op *Op) (*Ticket, error) {
+	t := &Ticket{blocking: op.Blocking}
 	t.branches[0].ticket, t.branches[1].ticket = t, t
-	allowed := MaxOps
-	if err := t.branches[0].read(w.Then, w.Guards, &allowed); err != nil {
+	then, allowed := op.Then, MaxOps
+	if op.Kind != Txn {
+		then = []Op{*op}
+	}
+	if err := t.branches[0].read(then, op.Guards, &allowed); err != nil {
 		return nil, err
 	}
-	return t, t.branches[1].read(w.Else, nil, &allowed)
+	return t, t.branches[1].read(op.Else, nil, &allowed)
 }
 
 // Empty reports whether no branch that may run puts a key.

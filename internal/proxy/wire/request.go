@@ -1,4 +1,4 @@
-// Package wire reads the requests that can put keys, and the replies to them,
+// Package wire reads the requests for keys, and the replies to writes,
 // straight from their protobuf encoding, without copying keys or values.
 //
 // The proxy forwards the client's own bytes, so it must read them as etcd will.
@@ -8,11 +8,13 @@
 // wire type (rejected or skipped), a group. All of these are errors here. No
 // protobuf library emits them. A scalar sent twice and an unknown field read
 // alike in every version, and pass.
+//
+// An Op that is returned aliases the message.
 package wire
 
 import (
 	"errors"
-	"fmt"
+	"slices"
 	"strconv"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -20,34 +22,80 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
 )
 
-// Request is what a call may write. It aliases the encoded message.
-type Request struct {
-	enforce.Write
-	Compares           int  // at the top level
-	ThenPuts, ElsePuts bool // whether the branch holds a put, at any depth
-}
-
 // Put reads a PutRequest.
-func Put(msg []byte) (Request, error) {
-	op, err := putOp(msg)
-	return single(op), err
+func Put(msg []byte) (enforce.Op, error) {
+	op := enforce.Op{Kind: enforce.Put}
+	var previous bool
+	f := fields{shape: putShape, rest: msg}
+	for f.next() {
+		switch f.number {
+		case 1:
+			op.Key = f.bytes
+		case 2:
+			op.Value = f.bytes
+		case 3:
+			op.Leased = f.varint != 0
+		case 4:
+			previous = f.varint != 0
+		case 5:
+			op.KeepValue = f.varint != 0
+		}
+	}
+	op.Returns = previous || op.KeepValue // both move the stored value
+	return op, f.err
 }
 
-// Txn reads a TxnRequest in which at most maxDepth Txns, itself included, nest.
-func Txn(msg []byte, maxDepth int) (Request, error) {
-	p := txnParser{maxDepth: maxDepth}
-	return p.txn(msg, 1)
+// Delete reads a DeleteRangeRequest.
+func Delete(msg []byte) (enforce.Op, error) {
+	op := enforce.Op{Kind: enforce.Delete}
+	f := fields{shape: deleteShape, rest: msg}
+	for f.next() {
+		switch f.number {
+		case 1:
+			op.Key = f.bytes
+		case 2:
+			op.End = f.bytes
+		case 3:
+			op.Returns = f.varint != 0 // prev_kv
+		}
+	}
+	return op, f.err
+}
+
+// Range reads a RangeRequest.
+func Range(msg []byte) (enforce.Op, error) {
+	op := enforce.Op{Kind: enforce.Range}
+	var varints [14]uint64 // by field number
+	f := fields{shape: rangeShape, rest: msg}
+	for f.next() {
+		switch f.number {
+		case 1:
+			op.Key = f.bytes
+		case 2:
+			op.End = f.bytes
+		default:
+			varints[f.number] = f.varint
+		}
+	}
+	const limit, sortOrder, sortTarget, keysOnly, countOnly, filters = 3, 5, 6, 8, 9, 10
+	order, target := pb.RangeRequest_SortOrder(varints[sortOrder]), pb.RangeRequest_SortTarget(varints[sortTarget])
+	op.Returns, op.KeysOnly = varints[countOnly] == 0, varints[keysOnly] != 0 && target != pb.RangeRequest_VALUE
+	// To sort or filter a range, etcd may read all of it.
+	if order == pb.RangeRequest_NONE && target == pb.RangeRequest_KEY && slices.Max(varints[filters:]) == 0 {
+		op.Limit = int64(varints[limit])
+	}
+	return op, f.err
 }
 
 // Lock reads a LockRequest.
-func Lock(msg []byte) (Request, error) { return waiter(lockShape, msg) }
+func Lock(msg []byte) (enforce.Op, error) { return waiter(lockShape, msg) }
 
 // Campaign reads a CampaignRequest.
-func Campaign(msg []byte) (Request, error) { return waiter(campaignShape, msg) }
+func Campaign(msg []byte) (enforce.Op, error) { return waiter(campaignShape, msg) }
 
-// Proclaim reads a ProclaimRequest. One that names no leader writes nothing.
+// Proclaim reads a ProclaimRequest. One that names no leader is an empty Txn.
 // Here and for Lock and Campaign, etcd grants a lease if the request names none.
-func Proclaim(msg []byte) (Request, error) {
+func Proclaim(msg []byte) (enforce.Op, error) {
 	op, named := enforce.Op{Kind: enforce.Put, Leased: true}, false
 	f := fields{shape: proclaimShape, rest: msg}
 	for f.next() {
@@ -56,7 +104,7 @@ func Proclaim(msg []byte) (Request, error) {
 			continue
 		}
 		if named {
-			return Request{}, errors.New("ProclaimRequest names its leader twice")
+			return op, errors.New("ProclaimRequest names its leader twice")
 		}
 		named = true
 		leader := fields{shape: leaderShape, rest: f.bytes}
@@ -66,26 +114,22 @@ func Proclaim(msg []byte) (Request, error) {
 			}
 		}
 		if leader.err != nil {
-			return Request{}, leader.err
+			return op, leader.err
 		}
 	}
-	if f.err != nil || !named {
-		return Request{}, f.err
+	if !named {
+		op = enforce.Op{Kind: enforce.Txn}
 	}
-	return single(op), nil
-}
-
-func single(put enforce.Op) Request {
-	return Request{Write: enforce.Write{Then: []enforce.Op{put}}, ThenPuts: true}
+	return op, f.err
 }
 
 // waiter reads a call that queues under the key name/hex(lease).
-func waiter(s *shape, msg []byte) (Request, error) {
+func waiter(s *shape, msg []byte) (enforce.Op, error) {
 	var (
 		name  []byte
 		lease int64
 	)
-	op := enforce.Op{Kind: enforce.Put, Leased: true}
+	op := enforce.Op{Kind: enforce.Put, Leased: true, Blocking: true}
 	f := fields{shape: s, rest: msg}
 	for f.next() {
 		switch f.number {
@@ -101,139 +145,5 @@ func waiter(s *shape, msg []byte) (Request, error) {
 	if op.AnySuffix = lease == 0; !op.AnySuffix {
 		op.Key = strconv.AppendInt(op.Key, lease, 16)
 	}
-	r := single(op)
-	r.Blocking = true
-	return r, f.err
-}
-
-func putOp(msg []byte) (enforce.Op, error) {
-	op := enforce.Op{Kind: enforce.Put}
-	f := fields{shape: putShape, rest: msg}
-	for f.next() {
-		switch f.number {
-		case 1:
-			op.Key = f.bytes
-		case 2:
-			op.Value = f.bytes
-		case 3:
-			op.Leased = f.varint != 0
-		case 5:
-			op.KeepValue = f.varint != 0
-		}
-	}
 	return op, f.err
-}
-
-// span reads the key and range_end of a delete or a range.
-func span(s *shape, msg []byte) (key, end []byte, err error) {
-	f := fields{shape: s, rest: msg}
-	for f.next() {
-		switch f.number {
-		case 1:
-			key = f.bytes
-		case 2:
-			end = f.bytes
-		}
-	}
-	if len(end) == 0 {
-		end = nil
-	}
-	return key, end, f.err
-}
-
-// guard reads a Compare, and reports whether it is mod(key) == N.
-func guard(msg []byte) (g enforce.Guard, ok bool, err error) {
-	var (
-		result pb.Compare_CompareResult
-		target pb.Compare_CompareTarget
-		ranged bool
-	)
-	f := fields{shape: compareShape, rest: msg}
-	for f.next() {
-		switch f.number {
-		case 1:
-			result = pb.Compare_CompareResult(f.varint)
-		case 2:
-			target = pb.Compare_CompareTarget(f.varint)
-		case 3:
-			g.Key = f.bytes
-		case 6:
-			g.ModRevision = int64(f.varint)
-		case 64:
-			ranged = len(f.bytes) > 0
-		default: // another member of the oneof, which etcd takes for revision 0
-			g.ModRevision = 0
-		}
-	}
-	return g, result == pb.Compare_EQUAL && target == pb.Compare_MOD && !ranged, f.err
-}
-
-type txnParser struct {
-	maxDepth int
-	ops      int
-}
-
-func (p *txnParser) txn(msg []byte, depth int) (r Request, err error) {
-	if depth > p.maxDepth {
-		return r, fmt.Errorf("the Txn nests deeper than %d (limits.max_txn_depth)", p.maxDepth)
-	}
-	f := fields{shape: txnShape, rest: msg}
-	for err == nil && f.next() {
-		// Two bytes encode an operation, so the size limit alone does not bound memory.
-		if p.ops++; p.ops > enforce.MaxOps {
-			return r, fmt.Errorf("the Txn has more than %d compares and operations", enforce.MaxOps)
-		}
-		var puts bool
-		switch f.number {
-		case 1:
-			var (
-				g  enforce.Guard
-				ok bool
-			)
-			if g, ok, err = guard(f.bytes); ok && depth == 1 {
-				r.Guards = append(r.Guards, g)
-			}
-			r.Compares++
-		case 2:
-			r.Then, puts, err = p.appendOp(r.Then, f.bytes, depth)
-			r.ThenPuts = r.ThenPuts || puts
-		case 3:
-			r.Else, puts, err = p.appendOp(r.Else, f.bytes, depth)
-			r.ElsePuts = r.ElsePuts || puts
-		}
-	}
-	return r, errors.Join(err, f.err)
-}
-
-// appendOp reads a RequestOp. Ranges are checked and left out.
-func (p *txnParser) appendOp(ops []enforce.Op, msg []byte, depth int) (_ []enforce.Op, puts bool, err error) {
-	f := fields{shape: opShape, rest: msg}
-	if !f.next() {
-		return ops, false, f.err
-	}
-	kind, body := f.number, f.bytes
-	if f.next() {
-		return ops, false, errors.New("RequestOp holds more than one request")
-	}
-	if f.err != nil {
-		return ops, false, f.err
-	}
-	var op enforce.Op
-	switch kind {
-	case 1:
-		_, _, err = span(rangeShape, body)
-		return ops, false, err
-	case 2:
-		op, err = putOp(body)
-		puts = true
-	case 3:
-		op.Kind = enforce.Delete
-		op.Key, op.End, err = span(deleteShape, body)
-	case 4:
-		var nested Request
-		nested, err = p.txn(body, depth+1)
-		op = enforce.Op{Kind: enforce.Nested, Then: nested.Then, Else: nested.Else}
-		puts = nested.ThenPuts || nested.ElsePuts
-	}
-	return append(ops, op), puts, err
 }

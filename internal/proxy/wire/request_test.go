@@ -39,7 +39,7 @@ func nest(depth int) []byte {
 	return msg
 }
 
-func parseTxn(msg []byte) (Request, error) { return Txn(msg, testDepth) }
+func parseTxn(msg []byte) (enforce.Op, error) { return Txn(msg, testDepth) }
 
 // update is the Txn that kube-apiserver sends.
 func update(key, value string) []byte {
@@ -52,7 +52,7 @@ func update(key, value string) []byte {
 
 var refused = []struct {
 	name  string
-	parse func([]byte) (Request, error)
+	parse func([]byte) (enforce.Op, error)
 	msg   []byte
 	want  string
 }{
@@ -95,6 +95,11 @@ var accepted = []struct {
 	{"Put", join(text(1, "a"), protowire.AppendFixed32(protowire.AppendTag(nil, 7, protowire.Fixed32Type), 1))},
 	{"Put", join(text(1, "a"), varint(3, 1<<63))},
 	{"Put", join(text(1, "a"), varint(3, 7), varint(3, 0), varint(6, 1))},
+	{"Txn", join(sub(2, sub(3, text(1, "a"), varint(3, 1))), sub(1, text(3, "k"), text(64, "l")), sub(3, sub(1, text(1, "b"), varint(9, 1))))},
+	{"Put", join(text(1, "a"), varint(4, 1))},
+	{"Range", join(text(1, "a"), text(2, "b"), varint(3, 10), varint(8, 1))},
+	{"Range", join(text(1, "a"), varint(3, 10), varint(8, 1), varint(6, 4), varint(6, 0))},
+	{"Range", join(text(1, "a"), varint(3, 10), varint(8, 1), varint(6, 1<<32+4))},
 	{"Lock", join(text(1, "name"), varint(2, 0xabc), text(3, "not a value"))},
 	{"Lock", join(text(1, "name"), varint(2, 1<<63))},
 	{"Campaign", join(text(1, "name"), text(3, "value"))},
@@ -104,77 +109,99 @@ var accepted = []struct {
 
 // readers pairs each parser with etcd's own decoder.
 var readers = map[string]struct {
-	parse  func([]byte) (Request, error)
-	oracle func([]byte) (Request, error)
+	parse  func([]byte) (enforce.Op, error)
+	oracle func([]byte) (enforce.Op, error)
 }{
-	"Put": {Put, decoded(func(r *pb.PutRequest) Request { return single(modelPut(r)) })},
-	"Txn": {parseTxn, decoded(modelTxn)},
-	"Lock": {Lock, decoded(func(r *v3lockpb.LockRequest) Request {
+	"Put":    {Put, decoded(modelPut)},
+	"Delete": {Delete, decoded(modelDelete)},
+	"Range":  {Range, decoded(modelRange)},
+	"Txn": {parseTxn, decoded(func(t *pb.TxnRequest) enforce.Op {
+		txn := modelTxn(t)
+		for _, c := range t.Compare {
+			if c.Target == pb.Compare_MOD && c.Result == pb.Compare_EQUAL && len(c.RangeEnd) == 0 {
+				txn.Guards = append(txn.Guards, enforce.Guard{Key: c.Key, ModRevision: c.GetModRevision()})
+			}
+		}
+		if len(t.Compare) == 0 {
+			txn.Else = nil
+		}
+		return txn
+	})},
+	"Lock": {Lock, decoded(func(r *v3lockpb.LockRequest) enforce.Op {
 		return modelWaiter(r.Name, r.Lease, nil)
 	})},
-	"Campaign": {Campaign, decoded(func(r *v3electionpb.CampaignRequest) Request {
+	"Campaign": {Campaign, decoded(func(r *v3electionpb.CampaignRequest) enforce.Op {
 		return modelWaiter(r.Name, r.Lease, r.Value)
 	})},
-	"Proclaim": {Proclaim, decoded(func(r *v3electionpb.ProclaimRequest) Request {
+	"Proclaim": {Proclaim, decoded(func(r *v3electionpb.ProclaimRequest) enforce.Op {
 		if r.Leader == nil {
-			return Request{}
+			return enforce.Op{Kind: enforce.Txn}
 		}
-		return single(enforce.Op{Kind: enforce.Put, Key: r.Leader.Key, Value: r.Value, Leased: true})
+		return enforce.Op{Kind: enforce.Put, Key: r.Leader.Key, Value: r.Value, Leased: true}
 	})},
 }
 
 func decoded[T any, P interface {
 	*T
 	proto.Message
-}](model func(P) Request) func([]byte) (Request, error) {
-	return func(msg []byte) (Request, error) {
+}](model func(P) enforce.Op) func([]byte) (enforce.Op, error) {
+	return func(msg []byte) (enforce.Op, error) {
 		request := P(new(T))
 		if err := proto.Unmarshal(msg, request); err != nil {
-			return Request{}, err
+			return enforce.Op{}, err
 		}
 		return model(request), nil
 	}
 }
 
 func modelPut(r *pb.PutRequest) enforce.Op {
-	return enforce.Op{Kind: enforce.Put, Key: r.Key, Value: r.Value, KeepValue: r.IgnoreValue, Leased: r.Lease != 0}
+	return enforce.Op{Kind: enforce.Put, Key: r.Key, Value: r.Value, KeepValue: r.IgnoreValue, Leased: r.Lease != 0, Returns: r.PrevKv || r.IgnoreValue}
 }
 
-func modelWaiter(name []byte, lease int64, value []byte) Request {
-	op := enforce.Op{Kind: enforce.Put, Key: fmt.Appendf(nil, "%s/%x", name, lease), Value: value, Leased: true}
+func modelDelete(r *pb.DeleteRangeRequest) enforce.Op {
+	return enforce.Op{Kind: enforce.Delete, Key: r.Key, End: r.RangeEnd, Returns: r.PrevKv}
+}
+
+func modelRange(r *pb.RangeRequest) enforce.Op {
+	op := enforce.Op{Kind: enforce.Range, Key: r.Key, End: r.RangeEnd, Returns: !r.CountOnly, KeysOnly: r.KeysOnly && r.SortTarget != pb.RangeRequest_VALUE}
+	if r.SortOrder == 0 && r.SortTarget == 0 && r.MinModRevision|r.MaxModRevision|r.MinCreateRevision|r.MaxCreateRevision == 0 {
+		op.Limit = r.Limit
+	}
+	return op
+}
+
+func modelWaiter(name []byte, lease int64, value []byte) enforce.Op {
+	op := enforce.Op{Kind: enforce.Put, Key: fmt.Appendf(nil, "%s/%x", name, lease), Value: value, Leased: true, Blocking: true}
 	if lease == 0 {
 		op.Key, op.AnySuffix = fmt.Appendf(nil, "%s/", name), true
 	}
-	r := single(op)
-	r.Blocking = true
-	return r
+	return op
 }
 
-func modelTxn(t *pb.TxnRequest) Request {
-	r := Request{Compares: len(t.Compare)}
+func modelTxn(t *pb.TxnRequest) enforce.Op {
+	txn := enforce.Op{Kind: enforce.Txn, Then: modelOps(t.Success), Else: modelOps(t.Failure)}
 	for _, c := range t.Compare {
-		if c.Target == pb.Compare_MOD && c.Result == pb.Compare_EQUAL && len(c.RangeEnd) == 0 {
-			r.Guards = append(r.Guards, enforce.Guard{Key: c.Key, ModRevision: c.GetModRevision()})
+		if len(c.RangeEnd) > 0 {
+			txn.Then = append(txn.Then, enforce.Op{Kind: enforce.Range, Key: c.Key, End: c.RangeEnd, Returns: true})
 		}
 	}
-	r.Then, r.ThenPuts = modelOps(t.Success)
-	r.Else, r.ElsePuts = modelOps(t.Failure)
-	return r
+	return txn
 }
 
-func modelOps(requests []*pb.RequestOp) (ops []enforce.Op, puts bool) {
+func modelOps(requests []*pb.RequestOp) (ops []enforce.Op) {
 	for _, request := range requests {
-		if p := request.GetRequestPut(); p != nil {
-			ops, puts = append(ops, modelPut(p)), true
-		} else if d := request.GetRequestDeleteRange(); d != nil {
-			ops = append(ops, enforce.Op{Kind: enforce.Delete, Key: d.Key, End: d.RangeEnd})
-		} else if t := request.GetRequestTxn(); t != nil {
-			nested := modelTxn(t)
-			ops = append(ops, enforce.Op{Kind: enforce.Nested, Then: nested.Then, Else: nested.Else})
-			puts = puts || nested.ThenPuts || nested.ElsePuts
+		switch r := request.Request.(type) {
+		case *pb.RequestOp_RequestPut:
+			ops = append(ops, modelPut(r.RequestPut))
+		case *pb.RequestOp_RequestDeleteRange:
+			ops = append(ops, modelDelete(r.RequestDeleteRange))
+		case *pb.RequestOp_RequestRange:
+			ops = append(ops, modelRange(r.RequestRange))
+		case *pb.RequestOp_RequestTxn:
+			ops = append(ops, modelTxn(r.RequestTxn))
 		}
 	}
-	return ops, puts
+	return ops
 }
 
 func TestAcceptsWhatAllVersionsReadAlike(t *testing.T) {
@@ -185,7 +212,7 @@ func TestAcceptsWhatAllVersionsReadAlike(t *testing.T) {
 	}
 }
 
-// Whatever a parser accepts, etcd's decoder reads as the same write.
+// Whatever a parser accepts, etcd's decoder reads as the same request.
 func FuzzAgainstEtcdsDecoder(f *testing.F) {
 	for _, c := range accepted {
 		f.Add(c.msg)
@@ -212,6 +239,27 @@ func FuzzAgainstEtcdsDecoder(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestASortedRangeIsWeighedWhole(t *testing.T) {
+	for _, c := range []struct {
+		request  *pb.RangeRequest
+		limit    int64
+		keysOnly bool
+	}{
+		{&pb.RangeRequest{Limit: 1, KeysOnly: true}, 1, true},
+		{&pb.RangeRequest{Limit: 1, KeysOnly: true, SortOrder: pb.RangeRequest_ASCEND}, 0, true},
+		{&pb.RangeRequest{Limit: 1, MinModRevision: 5}, 0, false},
+		{&pb.RangeRequest{Limit: 1, KeysOnly: true, SortTarget: pb.RangeRequest_VALUE}, 0, false},
+	} {
+		msg, err := proto.Marshal(c.request)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if a, err := Range(msg); err != nil || a.Limit != c.limit || a.KeysOnly != c.keysOnly {
+			t.Errorf("%v is read as %+v (%v)", c.request, a, err)
+		}
+	}
 }
 
 func TestOutcomeIsInTheReplyPrefix(t *testing.T) {

@@ -2,12 +2,10 @@ package enforce
 
 import "github.com/quotaproxy/quotaproxy/internal/enforce/judge"
 
-// Callers use the judge's words for a write and its verdict as they are.
+// Callers use the judge's words for a request and its verdict as they are.
 
 type (
-	// Write is a request that can put keys.
-	Write = judge.Write
-	// Op is one operation of a Write.
+	// Op is a request that reads or writes keys, or one operation inside a Txn.
 	Op = judge.Op
 	// Guard is a compare that ties a put to one version.
 	Guard = judge.Guard
@@ -17,11 +15,12 @@ type (
 	Unavailable = judge.Unavailable
 )
 
-// The kinds of Op, and how many one Write may have.
+// The kinds of Op, and how many one request may have.
 const (
 	Put    = judge.Put
 	Delete = judge.Delete
-	Nested = judge.Nested
+	Range  = judge.Range
+	Txn    = judge.Txn
 	MaxOps = judge.MaxOps
 )
 

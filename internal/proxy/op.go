@@ -1,0 +1,60 @@
+package proxy
+
+import (
+	"context"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/status"
+
+	"github.com/quotaproxy/quotaproxy/internal/enforce"
+	"github.com/quotaproxy/quotaproxy/internal/proxy/wire"
+)
+
+// serveOp serves a request for keys, and counts it in their groups' load.
+func (s *Server) serveOp(ctx context.Context, c *call) (err error) {
+	encoded := c.request.data.MaterializeToBuffer(mem.DefaultBufferPool())
+	defer encoded.Free()
+	// A read or a delete is only ever delayed, so etcd may be the judge of its form.
+	if c.op, err = s.parse(c.method.kind, encoded.ReadOnlyData()); err != nil && c.method.kind.writes() {
+		return status.Errorf(codes.InvalidArgument, "quotaproxy: request not forwarded: %v", err)
+	}
+	defer func() {
+		c.seats.Rise()
+		s.enforcer.Count(&c.op, c.reply.data.Len())
+		s.bulk.saw(c.reply.data.Len())
+	}()
+	if puts := c.op.Puts(); puts[0] || puts[1] {
+		return s.serveWrite(ctx, &write{call: c, enforcer: s.enforcer, thenPuts: puts[0], elsePuts: puts[1]})
+	}
+	if err := s.sit(ctx, c); err != nil {
+		return err
+	}
+	switch err := c.forward(ctx); {
+	case err == nil:
+		return nil
+	case c.method.kind.writes():
+		return forWriter(ctx, err)
+	default:
+		return forClient(ctx, err)
+	}
+}
+
+func (s *Server) parse(k kind, msg []byte) (enforce.Op, error) {
+	switch k {
+	case read:
+		return wire.Range(msg)
+	case deletion:
+		return wire.Delete(msg)
+	case put:
+		return wire.Put(msg)
+	case lock:
+		return wire.Lock(msg)
+	case campaign:
+		return wire.Campaign(msg)
+	case proclaim:
+		return wire.Proclaim(msg)
+	default:
+		return wire.Txn(msg, s.limits.MaxTxnDepth)
+	}
+}
