@@ -5,7 +5,7 @@
 //	It is told of      through
 //	the time           SetTime, Tick
 //	a write            Submit, then Decide until nothing more is needed
-//	any call           Enter, Leave
+//	a call for seats   Enter, Leave
 //	an outcome         Committed, Ended, Unknown, Release
 //	a revision         Apply, EndRevision, Replace, AskingHead, Head
 //	etcd's size        WantsSample, Sampled
@@ -15,8 +15,7 @@
 // After each of these, Ready says which waiting writes to decide again.
 //
 // Each hard mechanism is argued where it is built: the charge in charge.go,
-// refusing in space.go, credit in credit.go, the floor in floor.go, and a ledger
-// that cannot be believed in freshness.go and stale.go, and the brake in brake.go.
-// limit.go has the shape
-// that all limits share.
+// refusing in space.go, credit in credit.go, the floor in floor.go, a ledger
+// that cannot be believed in freshness.go and stale.go, and the brake in
+// brake.go. limit.go has the shape that all limits share.
 package judge
