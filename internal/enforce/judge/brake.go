@@ -136,12 +136,6 @@ func (j *Judge) overloads(d *demand) bool {
 	return j.file.holdsBack() && (j.heavy(d) || j.reach(d.asks[headroomLimit]) > j.file.gap)
 }
 
-// doubts reports whether a compaction that the samples do not show yet may have
-// made room for d.
-func (j *Judge) doubts(d *demand) bool {
-	return j.file.doubt > 0 && j.reach(d.asks[headroomLimit]) <= j.file.gap
-}
-
 func (brake) breach(j *Judge, d *demand, _ usage, asked int64) *Refusal {
 	if asked == 0 || !j.overloads(d) || j.doubts(d) {
 		return nil

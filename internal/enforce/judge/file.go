@@ -21,9 +21,6 @@ const (
 	idlePause  = 10 * time.Second
 	tightPause = time.Second
 	busyPause  = 100 * time.Millisecond
-
-	// doubtedCommits is how many commits etcd may need to report a compaction's free pages.
-	doubtedCommits = 3
 )
 
 // file is what the samples say of etcd's file. Each figure is the worst over the
@@ -42,11 +39,7 @@ type file struct {
 
 	members map[string]*memberFile
 	copies  copies
-	// doubt counts down the commits until a compaction must show. etcd counts
-	// free pages only when it commits, so an etcd in which all writes are held back
-	// would look full for ever. While there is doubt, they go one at a time.
-	doubt   int
-	doubted uint64 // the generation in which it began; later commits count
+	doubt   doubt
 
 	unconfirmed tally
 	generations
@@ -145,12 +138,7 @@ func (j *Judge) Sampled(db accounting.Database) {
 	j.ready.Upheaval, f.wanted = j.ready.Upheaval || f.wanted, false
 
 	if compacted {
-		// There is no doubt if the ledger alone accounts for a tight etcd.
-		member, _ := db.Fullest()
-		all := j.ledger.Contents()
-		if f.doubt = 0; all.Weight.Live+all.Weight.History+all.Tombstones < part(member.Quota, j.policy.Brake().TightAt) {
-			f.doubt, f.doubted = doubtedCommits, f.generation
-		}
+		j.beginDoubt()
 	}
 }
 

@@ -67,9 +67,7 @@ type generations struct {
 // confirm follows a sample that was asked for at the given time.
 func (j *Judge) confirm(asked time.Time) {
 	if f := &j.file; asked.Sub(f.began) >= sampleLag {
-		if f.doubt > 0 && f.generation-1 > f.doubted && f.unconfirmed.at(f.generation).before > 0 {
-			f.doubt--
-		}
+		j.lessenDoubt()
 		f.generation, f.began = f.generation+1, j.now
 	}
 }

@@ -2,7 +2,6 @@ package judge
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
@@ -15,23 +14,25 @@ type Refusal struct {
 	Setting string // the limit in the way, as the config file names it
 	Key     string // one of those that the write puts in the group
 
-	passing bool          // time alone will lift it
-	reason  func() string // few refusals are ever put into words in warn mode
-	largest func() string // the part of the reason that names a resource type
+	passing  bool          // time alone will lift it
+	reason   func() string // few refusals are ever put into words in warn mode
+	discreet func() string // the reason with no resource type in it; nil if it has none
 }
 
 // Error is the one line that a Kubernetes user sees of the proxy.
-func (r *Refusal) Error() string {
-	return fmt.Sprintf("quotaproxy: quota exceeded for %s: %s", keyspace.Shorten(r.Group), r.reason())
-}
+func (r *Refusal) Error() string { return r.line(r.reason()) }
 
 // WithoutLargest is Error for one of several tenants of the group, who should not
 // learn the others' resource types.
 func (r *Refusal) WithoutLargest() string {
-	if r.largest == nil {
+	if r.discreet == nil {
 		return r.Error()
 	}
-	return strings.Replace(r.Error(), r.largest(), "", 1)
+	return r.line(r.discreet())
+}
+
+func (r *Refusal) line(reason string) string {
+	return fmt.Sprintf("quotaproxy: quota exceeded for %s: %s", keyspace.Shorten(r.Group), reason)
 }
 
 // Unavailable is a write that could not be judged in time. It may be retried.

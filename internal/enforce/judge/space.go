@@ -153,10 +153,7 @@ func (s *space) refuse(j *Judge, a *account, used, doubtful, need, ceiling int64
 			largest = resource
 		}
 	}
-	clause := func() string {
-		return fmt.Sprintf("; the largest resource type is %s (%s)", keyspace.Shorten(keyspace.Escape([]byte(largest.Name))), s.format(s.of(largest.Usage)))
-	}
-	return &Refusal{Group: a.name, Setting: s.setting, largest: clause, reason: func() string {
+	explain := func(nameLargest bool) string {
 		text := fmt.Sprintf("it uses %s of its limit of %s, and this write needs %s more", s.format(used), s.format(limit), s.format(need))
 		if doubtful > 0 {
 			text += fmt.Sprintf(" (%s is held for up to %s for writes whose outcome is unknown)", s.format(doubtful), Grace)
@@ -166,12 +163,17 @@ func (s *space) refuse(j *Judge, a *account, used, doubtful, need, ceiling int64
 		}
 		what := "keys"
 		if largest.Name != "" {
-			what = "objects"
-			text += clause()
+			if what = "objects"; nameLargest {
+				text += fmt.Sprintf("; the largest resource type is %s (%s)", keyspace.Shorten(keyspace.Escape([]byte(largest.Name))), s.format(s.of(largest.Usage)))
+			}
 		}
 		if need > limit && ceiling <= limit {
 			return text + "; that is more than the whole limit, so write less, or " + askAdministrator
 		}
 		return fmt.Sprintf("%s; %s %s to make room, or %s", text, s.remedy, what, askAdministrator)
-	}}
+	}
+	return &Refusal{
+		Group: a.name, Setting: s.setting,
+		reason: func() string { return explain(true) }, discreet: func() string { return explain(false) },
+	}
 }
