@@ -36,7 +36,7 @@ func (e *Enforcer) Admit(ctx context.Context, op *Op, authorize func(context.Con
 }
 
 // AdmitLease returns once a lease may be granted on the numbered connection,
-// which is at once unless etcd is tight. The error is ctx's.
+// which is at once unless etcd is tight or filling fast. The error is ctx's.
 func (e *Enforcer) AdmitLease(ctx context.Context, connection uint64) error {
 	t := judge.NewLeaseTicket(connection)
 	err := e.await(ctx, t, nil)

@@ -130,7 +130,8 @@ func TestACompactionLetsGoAndAFreeFileHoldsNobodyBack(t *testing.T) {
 	rewrite := etcdtest.Put("/t/loud/key", 200_000)
 	for size, _ := r.percent(); size < 92; size, _ = r.percent() {
 		r.do(r.etcd.Client, rewrite)
-		r.do(r.etcd.Client, clientv3.OpDelete("/t/loud/key")) // which makes etcd commit
+		r.do(r.etcd.Client, clientv3.OpDelete("/t/loud/key"))
+		r.commit()
 	}
 	r.servers[0].Enforcer().Resample(r.patient())
 	_, err := r.loud[0].Do(r.patient(), rewrite)
@@ -175,6 +176,7 @@ func TestWarnModeOnlyCounts(t *testing.T) {
 	for _, inUse := r.percent(); inUse < 78; _, inUse = r.percent() {
 		r.do(r.loud[0], etcdtest.Put("/t/loud/key", 200_000))
 		r.do(r.loud[0], clientv3.OpDelete("/t/loud/key"))
+		r.commit()
 	}
 	e := r.servers[0].Enforcer()
 	e.Resample(r.patient())

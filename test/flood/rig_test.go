@@ -105,6 +105,16 @@ func (r *rig) compact() {
 	r.check(err)
 }
 
+// commit brings the size that etcd reports up to date. etcd commits ten times a
+// second, and at once when a record leaves its file, as a revoked lease does.
+func (r *rig) commit() {
+	r.Helper()
+	lease, err := r.etcd.Client.Grant(r.patient(), 600)
+	r.check(err)
+	_, err = r.etcd.Client.Revoke(r.patient(), lease.ID)
+	r.check(err)
+}
+
 // percent returns the size of etcd's file and the part in use, against the quota.
 func (r *rig) percent() (size, inUse int64) {
 	status, err := r.etcd.Client.Status(r.patient(), r.etcd.URL)
