@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"fmt"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -33,11 +34,14 @@ var (
 	leaderShape   = &shape{"LeaderKey", numbers(1, 2), numbers(3, 4)}
 )
 
-// fields walks the known fields of one message and skips the others.
+// fields walks the known fields of one message and skips the others. It goes on
+// past an error that etcd 3.7 would skip, so that a read which is forwarded all
+// the same still takes its seats.
 type fields struct {
-	shape *shape
-	rest  []byte
-	err   error
+	shape  *shape
+	rest   []byte
+	groups int   // that are open
+	err    error // the first
 
 	number protowire.Number
 	bytes  []byte // aliases the message
@@ -59,6 +63,12 @@ func (f *fields) next() bool {
 			f.varint, n = protowire.ConsumeVarint(value)
 		case protowire.Fixed32Type, protowire.Fixed64Type:
 			n = protowire.ConsumeFieldValue(number, kind, value)
+		case protowire.StartGroupType:
+			f.skip(number, "the unsupported wire type of a group")
+			f.groups, n = f.groups+1, 0
+		case protowire.EndGroupType:
+			f.skip(number, "the unsupported wire type of a group")
+			f.groups, n = f.groups-1, 0
 		default:
 			return f.fail(fmt.Sprintf("has field %d with the unsupported wire type %d", number, kind))
 		}
@@ -69,20 +79,25 @@ func (f *fields) next() bool {
 
 		bit := uint64(1) << (number - 1) // zero above 64
 		switch {
-		case (f.shape.bytes|f.shape.varints)&bit == 0:
-			continue
+		case f.groups > 0 || (f.shape.bytes|f.shape.varints)&bit == 0:
 		case kind == protowire.BytesType && f.shape.bytes&bit != 0,
 			kind == protowire.VarintType && f.shape.varints&bit != 0:
 			f.number = number
 			return true
 		default:
-			return f.fail(fmt.Sprintf("has field %d with the wrong wire type", number))
+			f.skip(number, "the wrong wire type")
 		}
 	}
 	return false
 }
 
+func (f *fields) skip(number protowire.Number, fault string) {
+	if f.err == nil {
+		f.fail(fmt.Sprintf("has field %d with %s", number, fault))
+	}
+}
+
 func (f *fields) fail(problem string) bool {
-	f.err = fmt.Errorf("%s %s", f.shape.name, problem)
+	f.err = cmp.Or(f.err, fmt.Errorf("%s %s", f.shape.name, problem))
 	return false
 }

@@ -241,6 +241,34 @@ func FuzzAgainstEtcdsDecoder(f *testing.F) {
 	})
 }
 
+func TestAnAmbiguousReadIsStillReadAsEtcdWill(t *testing.T) {
+	group := join(protowire.AppendTag(nil, 20, protowire.StartGroupType), text(1, "decoy"), protowire.AppendTag(nil, 20, protowire.EndGroupType))
+	for _, odd := range [][]byte{group, varint(1, 7), protowire.AppendFixed32(protowire.AppendTag(nil, 3, protowire.Fixed32Type), 1)} {
+		for _, name := range []string{"Range", "Delete"} {
+			msg := join(odd, text(1, "key"), odd, text(2, "end"))
+			want, err := readers[name].oracle(msg)
+			if err != nil {
+				t.Fatal(err)
+			}
+			if got, err := readers[name].parse(msg); err == nil || !cmp.Equal(want, got) {
+				t.Errorf("%s %q is read as %+v, %v; want %+v and an error", name, msg, got, err, want)
+			}
+		}
+	}
+}
+
+func TestANestedPutBelongsToItsOutermostBranch(t *testing.T) {
+	const then, otherwise = 2, 3
+	for i, outer := range []protowire.Number{then, otherwise} {
+		for _, inner := range []protowire.Number{then, otherwise} {
+			op, err := parseTxn(join(sub(1, text(3, "k")), sub(outer, sub(4, sub(inner, sub(2, text(1, "k")))))))
+			if want := [2]bool{i == 0, i == 1}; err != nil || op.Puts() != want {
+				t.Errorf("a put in field %d of field %d: got %v, %v; want %v", inner, outer, op.Puts(), err, want)
+			}
+		}
+	}
+}
+
 func TestASortedRangeIsWeighedWhole(t *testing.T) {
 	for _, c := range []struct {
 		request  *pb.RangeRequest
