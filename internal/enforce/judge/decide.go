@@ -36,10 +36,10 @@ func (j *Judge) Submit(t *Ticket) {
 // Decide gives t its verdict, or says what is needed first. It keeps no
 // conclusion from one call to the next, so anything may happen between two.
 func (j *Judge) Decide(t *Ticket) Need {
+	t.late = !t.deadline.IsZero() && !j.now.Before(t.deadline)
 	if t.lease {
 		return j.decideLease(t)
 	}
-	t.late = !t.deadline.IsZero() && !j.now.Before(t.deadline)
 	t.Unchecked, t.wanted = false, nil
 	// Half a revision may show a Txn's puts without its deletes.
 	if j.Stale() || j.midRevision {

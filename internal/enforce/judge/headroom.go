@@ -31,22 +31,32 @@ func (headroom) check(j *Judge, d *demand, asked, held int64) (Need, error) {
 	if asked == 0 || !f.holdsBack() {
 		return Nothing, nil
 	}
-	all, own := j.unconfirmed(), held+d.account.unconfirmed.total(f.generation)
-	// What a compaction will copy takes its room twice.
-	replicas, room := int64(j.replicas), min(j.brakeFor(asked).Room, (f.untilFull-f.copies.bytes())/2)
+	own := held + d.account.unconfirmed.total(f.generation)
 	switch {
 	case j.reach(asked) > f.gap && d.ticket().late: // no sample will help
 		return Nothing, &Unavailable{Group: d.account.name, Reason: "etcd's file has no room for a write this large; " +
 			"delete the key or write less, or ask an administrator to compact and defragment etcd"}
-	case replicas*(all+own)+j.reach(asked) > f.gap:
-	case all == 0 || 2*replicas*(all+own+2*asked) <= room:
-		return Nothing, nil
-	case own == 0 && 8*replicas*all <= room: // or a large write would never find its moment
-		return Nothing, nil
-	case j.paces(d):
-		return Nothing, nil
+	case j.couldOverflow(asked, own), j.takesTheRoom(asked, own) && !j.paces(d):
+		return j.waitForSample(d)
 	}
-	return j.waitForSample(d)
+	return Nothing, nil
+}
+
+// couldOverflow reports whether the file may have no space for cost, on top of the
+// unconfirmed bytes. own is the part of those that came from the same source.
+func (j *Judge) couldOverflow(cost, own int64) bool {
+	return int64(j.replicas)*(j.unconfirmed()+own)+j.reach(cost) > j.file.gap
+}
+
+// takesTheRoom reports whether the same bytes could take more than half of the room.
+func (j *Judge) takesTheRoom(cost, own int64) bool {
+	all, replicas := j.unconfirmed(), int64(j.replicas)
+	// What a compaction will copy takes its room twice.
+	room := min(j.brakeFor(cost).Room, (j.file.untilFull-j.file.copies.bytes())/2)
+	if own == 0 && 8*replicas*all <= room { // or a large write would never find its moment
+		return false
+	}
+	return all > 0 && 2*replicas*(all+own+2*cost) > room
 }
 
 func (headroom) record(j *Judge, a *account, s *applying) {
@@ -55,6 +65,12 @@ func (headroom) record(j *Judge, a *account, s *applying) {
 
 func (j *Judge) unconfirmed() int64 {
 	return j.asked[headroomLimit] + j.file.unconfirmed.total(j.file.generation)
+}
+
+// awaitsSample reports whether a has bytes that a sample should soon confirm. If
+// no samples come, it must not be remembered for ever.
+func (j *Judge) awaitsSample(a *account) bool {
+	return a.unconfirmed.total(j.file.generation) > 0 && j.now.Sub(j.file.began) < 2*idlePause
 }
 
 // generations divides time for the tallies. What is seen now joins the present

@@ -1,7 +1,9 @@
 package judge
 
 import (
+	"cmp"
 	"fmt"
+	"time"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
 )
@@ -17,31 +19,29 @@ func NewLeaseTicket(connection uint64) *Ticket {
 // decideLease paces grants while etcd is tight, and before that keeps a burst of
 // them from outrunning the samples, as headroom does for writes. A lease belongs to
 // no group and sends no event, so each connection is treated as a group. A client
-// that leaks leases then slows only itself.
+// that leaks leases then slows only itself. A grant cannot be refused, so one that
+// has waited MaxWait for a sample goes without.
 func (j *Judge) decideLease(t *Ticket) Need {
+	const cost = accounting.LeaseCost
 	f := &j.file
-	switch b := j.brakeFor(0); {
-	case !f.holdsBack():
-	case b.Tight && !j.braking():
-		t.Paced = []string{j.grantsOf(t).name}
-	case b.Tight:
-		if need, _ := j.takeTurn(&t.branches[0], j.grantsOf(t), accounting.LeaseCost); need != Nothing {
-			return need
-		}
-	case j.braking() && 2*int64(j.replicas)*j.unconfirmed() > b.Room:
-		own := &j.grantsOf(t).unconfirmed
-		if own.total(f.generation) > 0 {
-			f.wanted = true
+	if f.holdsBack() {
+		a := j.account(fmt.Appendf(nil, "(leases)/%d", t.connection))
+		switch own, tight := a.unconfirmed.total(f.generation), j.brakeFor(0).Tight; {
+		case tight && !j.braking():
+			t.Paced = []string{a.name}
+		case tight:
+			t.Until = time.Time{}
+			if need, _ := j.takeTurn(&t.branches[0], a, cost); need != Nothing {
+				return need
+			}
+		case j.braking() && !t.late && (j.couldOverflow(cost, own) || j.takesTheRoom(cost, own)):
+			t.deadline = cmp.Or(t.deadline, j.now.Add(MaxWait))
+			t.Until, f.wanted = t.deadline, true
 			return Turn
 		}
-		own.add(f.generation, accounting.LeaseCost)
+		a.unconfirmed.add(f.generation, cost)
 	}
-	f.unconfirmed.add(f.generation, accounting.LeaseCost)
+	f.unconfirmed.add(f.generation, cost)
 	j.Release(t)
 	return Nothing
-}
-
-// grantsOf returns the account of the grants on t's connection.
-func (j *Judge) grantsOf(t *Ticket) *account {
-	return j.account(fmt.Appendf(nil, "(leases)/%d", t.connection))
 }

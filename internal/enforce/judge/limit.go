@@ -60,5 +60,5 @@ type memory struct {
 
 // blank reports whether the group can be forgotten without gaining by it.
 func (a *account) blank(j *Judge) bool {
-	return a.bucket.full(a.limits.Rate, j.now) && len(a.pacing.waiting) == 0 && a.seats.taken == 0
+	return a.bucket.full(a.limits.Rate, j.now) && len(a.pacing.waiting) == 0 && a.seats.taken == 0 && !j.awaitsSample(a)
 }

@@ -197,6 +197,15 @@ func (s *scenario) write(name, text string) (answer func() string) {
 		s.calls[name] = s.proxy.enter(t, judge.NewLeaseTicket(uint64(s.number(connection))))
 		return s.calls[name].String
 	}
+	if connection, ok := strings.CutPrefix(text, "leak leases on connection "); ok {
+		for range 10_000 {
+			answer = s.write(name, "grant a lease on connection "+connection)
+			if s.settle(); answer() != "admitted" {
+				break
+			}
+		}
+		return answer
+	}
 	if condition, rest, ok := strings.Cut(text, " is unchanged, "); ok {
 		key := strings.TrimPrefix(condition, "if ")
 		t.guards, text = map[string]int64{key: s.etcd.now()[key].revision}, rest
