@@ -27,7 +27,8 @@ const (
 // tenantsConfig names no rule under apiserver.
 func (c *cluster) tenantsConfig(allTenants int64) string {
 	return fmt.Sprintf(`
-database: {mode: hard, quota: 48MiB}
+# So low that the runaway stops well past it, and well before the size of the file counts.
+database: {mode: hard, quota: 48MiB, tight_at: 50%%}
 quotas:
   - name: namespaces
     kubernetes: {per: namespace}

@@ -159,6 +159,9 @@ func TestATightEtcd(t *testing.T) {
 	if !etcdtest.IsRefusal(err) {
 		t.Fatalf("the loop ended with %v", err)
 	}
+	for range 10 { // more than the bytes in use can dip as etcd frees the pages of its last commit
+		write(t, etcd.Client, sized("/t/noisy/state", 100<<10))
+	}
 	b := startBrowser(t)
 	b.open(proxy.AdminURL)
 	b.expectMatch("#notice", "^etcd is tight, with .* of room: heavy groups are held back")
