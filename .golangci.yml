@@ -41,10 +41,11 @@ linters:
           allow:
             - github.com/quotaproxy/quotaproxy/internal/keyspace
             - github.com/quotaproxy/quotaproxy/internal/accounting
-            - github.com/quotaproxy/quotaproxy/internal/pace
+            - github.com/quotaproxy/quotaproxy/internal/etcderr
+            - github.com/quotaproxy/quotaproxy/internal/nap
             - github.com/quotaproxy/quotaproxy/internal/protowalk
           deny:
-            - {pkg: github.com/quotaproxy/quotaproxy, desc: "accounting imports only keyspace, pace and protowalk"}
+            - {pkg: github.com/quotaproxy/quotaproxy, desc: "accounting imports only keyspace, etcderr, nap and protowalk"}
         judge:
           files: ["**/internal/enforce/judge/**", "!$test"]
           # No lock, context, log or I/O. forbidigo keeps out the clock and printing.
@@ -68,8 +69,9 @@ linters:
           allow:
             - github.com/quotaproxy/quotaproxy/internal/keyspace
             - github.com/quotaproxy/quotaproxy/internal/accounting$
+            - github.com/quotaproxy/quotaproxy/internal/nap
           deny:
-            - {pkg: github.com/quotaproxy/quotaproxy, desc: activity imports only accounting and keyspace}
+            - {pkg: github.com/quotaproxy/quotaproxy, desc: "activity imports only accounting, keyspace and nap"}
         enforce:
           files: ["**/internal/enforce/*.go", "!$test"]
           list-mode: lax
@@ -78,9 +80,9 @@ linters:
             - github.com/quotaproxy/quotaproxy/internal/accounting$
             - github.com/quotaproxy/quotaproxy/internal/activity
             - github.com/quotaproxy/quotaproxy/internal/enforce/judge
-            - github.com/quotaproxy/quotaproxy/internal/pace
+            - github.com/quotaproxy/quotaproxy/internal/nap
           deny:
-            - {pkg: github.com/quotaproxy/quotaproxy, desc: "enforce imports only its judge, activity, accounting, keyspace and pace"}
+            - {pkg: github.com/quotaproxy/quotaproxy, desc: "enforce imports only its judge, activity, accounting, keyspace and nap"}
             - {pkg: google.golang.org/grpc, desc: admission is free of the transport}
             - {pkg: go.etcd.io, desc: admission is free of the transport}
         proxy:
@@ -90,6 +92,8 @@ linters:
             - github.com/quotaproxy/quotaproxy/config
             - github.com/quotaproxy/quotaproxy/internal/keyspace
             - github.com/quotaproxy/quotaproxy/internal/enforce
+            - github.com/quotaproxy/quotaproxy/internal/etcderr
+            - github.com/quotaproxy/quotaproxy/internal/nap
             - github.com/quotaproxy/quotaproxy/internal/protowalk
             - github.com/quotaproxy/quotaproxy/internal/proxy
           deny:

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/quotaproxy/quotaproxy/internal/nap"
 )
 
 // Limits names the limits that can refuse a write, as the config file does.
@@ -71,13 +73,8 @@ func (r *Recorder) Run(ctx context.Context, exists func(group string) bool) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	wg.Go(func() { r.write(ctx) })
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(sweepEvery):
-			r.sweep(exists)
-		}
+	for nap.For(ctx, sweepEvery) {
+		r.sweep(exists)
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
-	"github.com/quotaproxy/quotaproxy/internal/pace"
+	"github.com/quotaproxy/quotaproxy/internal/nap"
 )
 
 // find names the groups that hold a key with some prefix. It adds those in which
@@ -40,10 +40,10 @@ func (h *Handler) find(ctx context.Context, query url.Values) (answer api.Found,
 		if index == nil {
 			return fail(http.StatusServiceUnavailable, "the ledger is not built yet")
 		}
-		var pacer pace.Pacer
+		var worker nap.Worker
 		for key := range index.Range(prefix, nil) {
 			// A search box gives up on a request with every letter that is typed.
-			if pacer.Step(); !bytes.HasPrefix(key, prefix) || ctx.Err() != nil {
+			if worker.Step(); !bytes.HasPrefix(key, prefix) || ctx.Err() != nil {
 				break
 			}
 			if !add(key) {

@@ -6,7 +6,6 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -15,6 +14,7 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
 	"github.com/quotaproxy/quotaproxy/internal/accounting/follower"
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
+	"github.com/quotaproxy/quotaproxy/internal/etcderr"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
@@ -60,11 +60,11 @@ group. Writes may go on meanwhile. Any difference gives exit status 1.`,
 		var result verification
 		for range verifyAttempts {
 			result, err = verify(cmd, client, cluster.Own())
-			if !errors.Is(err, errRulesChanged) && !says(err, rpctypes.ErrCompacted) {
+			if !errors.Is(err, errRulesChanged) && !etcderr.Is(err, rpctypes.ErrCompacted) {
 				break
 			}
 		}
-		if says(err, rpctypes.ErrFutureRev) {
+		if etcderr.Is(err, rpctypes.ErrFutureRev) {
 			return errors.New("the proxy is at a revision that this etcd has not reached: do both name the same cluster?")
 		}
 		if err != nil {
@@ -80,9 +80,6 @@ group. Writes may go on meanwhile. Any difference gives exit status 1.`,
 	}
 	return cmd
 }
-
-// says recognises one of etcd's errors, which only their text tells apart.
-func says(err, known error) bool { return err != nil && strings.Contains(err.Error(), known.Error()) }
 
 func verify(cmd *cobra.Command, client *api.Client, conn grpc.ClientConnInterface) (verification, error) {
 	before, err := readGrouping(cmd, client)

@@ -10,7 +10,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/quotaproxy/quotaproxy/internal/pace"
+	"github.com/quotaproxy/quotaproxy/internal/nap"
 	"github.com/quotaproxy/quotaproxy/internal/proxy/upstream"
 )
 
@@ -108,7 +108,7 @@ func hangUp(targets []*target) {
 
 // awaitHealth refreshes a member's status, once it is healthy or patience is over.
 func (t *target) awaitHealth(ctx context.Context, patience time.Duration) error {
-	for deadline := time.Now().Add(patience); ; pace.Sleep(ctx, retryPause) {
+	for deadline := time.Now().Add(patience); ; nap.For(ctx, retryPause) {
 		err := t.checkHealth(ctx)
 		if err == nil || ctx.Err() != nil {
 			return ctx.Err()

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/etcderr"
 )
 
 // picture puts the last readings together. Those from before began are old.
@@ -69,9 +70,9 @@ func (s *Sampler) noSize() error {
 	return fmt.Errorf("cannot read the size of etcd's file at %s: %w; %s", endpoint, plain(cause), remedy)
 }
 
-// forbidden goes by the text, since etcd's Maintenance calls give this error no code.
+// forbidden also knows the text of etcd's auth package, which Maintenance calls pass on as it is.
 func forbidden(err error) bool {
-	return is(err, rpctypes.ErrPermissionDenied) || err != nil && strings.HasSuffix(err.Error(), "permission denied")
+	return etcderr.Is(err, rpctypes.ErrPermissionDenied, errors.New("auth: permission denied"))
 }
 
 // plain strips gRPC's wrapping from an error that people will read.

@@ -9,6 +9,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
+	"github.com/quotaproxy/quotaproxy/internal/etcderr"
 	"github.com/quotaproxy/quotaproxy/internal/proxy/upstream"
 )
 
@@ -107,7 +108,7 @@ func (r *Reclaimer) Compact(ctx context.Context, revision int64) error {
 			continue
 		}
 		_, err := pb.NewKVClient(t.direct.Own()).Compact(ctx, &pb.CompactionRequest{Revision: revision, Physical: true})
-		if err != nil && !is(err, rpctypes.ErrCompacted) {
+		if err != nil && !etcderr.Is(err, rpctypes.ErrCompacted) {
 			return fmt.Errorf("compact member %s: %w", nameOf(t.Member), plain(err))
 		}
 	}

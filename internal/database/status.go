@@ -18,6 +18,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
+
+	"github.com/quotaproxy/quotaproxy/internal/etcderr"
 )
 
 // defaultQuota is etcd's, when it has no --quota-backend-bytes.
@@ -62,8 +64,6 @@ func alarmsIn(status *pb.StatusResponse) (alarms []string) {
 // nameOf returns a member's name, or its id as etcdctl prints it.
 func nameOf(m *pb.Member) string { return cmp.Or(m.Name, strconv.FormatUint(m.ID, 16)) }
 
-func is(err, etcdError error) bool { return errors.Is(rpctypes.Error(err), etcdError) }
-
 // readAt makes a read that etcd answers from memory, and returns the member's
 // newest revision. It fails if revision is compacted or yet to come.
 func readAt(ctx context.Context, conn grpc.ClientConnInterface, revision int64) (head int64, err error) {
@@ -78,15 +78,15 @@ func compactRevision(ctx context.Context, conn grpc.ClientConnInterface, known i
 	gone := max(known, 1)
 	_, err := readAt(ctx, conn, gone)
 	switch {
-	case is(err, rpctypes.ErrFutureRev) && known > 0:
+	case etcderr.Is(err, rpctypes.ErrFutureRev) && known > 0:
 		return compactRevision(ctx, conn, 0) // etcd was restored, or this member lags
-	case !is(err, rpctypes.ErrCompacted):
+	case !etcderr.Is(err, rpctypes.ErrCompacted):
 		return known, err
 	}
 	kept, err := readAt(ctx, conn, 0)
 	for err == nil && kept-gone > 1 {
 		middle := gone + (kept-gone)/2
-		if _, err = readAt(ctx, conn, middle); is(err, rpctypes.ErrCompacted) {
+		if _, err = readAt(ctx, conn, middle); etcderr.Is(err, rpctypes.ErrCompacted) {
 			gone, err = middle, nil
 		} else {
 			kept = middle

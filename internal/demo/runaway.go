@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/quotaproxy/quotaproxy/internal/pace"
+	"github.com/quotaproxy/quotaproxy/internal/nap"
 )
 
 const (
@@ -51,7 +51,7 @@ func (t *tour) runAway(ctx context.Context) error {
 	}
 	fmt.Fprintf(t.out, "  %-32s done\n", fmt.Sprint("compact ", revision))
 	t.enforcer.Resample(ctx)
-	for deadline := time.Now().Add(letGoTimeout); t.enforcer.Brake().Tight; pace.Sleep(ctx, letGoPoll) {
+	for deadline := time.Now().Add(letGoTimeout); t.enforcer.Brake().Tight; nap.For(ctx, letGoPoll) {
 		if ctx.Err() != nil || time.Now().After(deadline) {
 			return errors.New("etcd is still tight after a compaction")
 		}

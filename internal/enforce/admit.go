@@ -2,11 +2,11 @@ package enforce
 
 import (
 	"context"
-	"time"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
 	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+	"github.com/quotaproxy/quotaproxy/internal/nap"
 )
 
 // Admit judges a write, and returns at once unless it is near a limit or the ledger
@@ -74,7 +74,7 @@ func (e *Enforcer) await(ctx context.Context, t *judge.Ticket, authorize func(co
 		case judge.Sizes:
 			e.lookUp(ctx, t)
 		default:
-			sleep(ctx, event, t.Until)
+			nap.Until(ctx, event, t.Until)
 		}
 		if err := ctx.Err(); err != nil {
 			return err
@@ -96,19 +96,6 @@ func (e *Enforcer) decide(t *judge.Ticket) (judge.Need, <-chan struct{}) {
 		return need, e.nextProgress()
 	default:
 		return need, nil
-	}
-}
-
-// sleep waits for the event, or for until if that is not zero.
-func sleep(ctx context.Context, event <-chan struct{}, until time.Time) {
-	var timeout <-chan time.Time
-	if !until.IsZero() {
-		timeout = time.After(time.Until(until))
-	}
-	select {
-	case <-event:
-	case <-timeout:
-	case <-ctx.Done():
 	}
 }
 

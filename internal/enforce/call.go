@@ -7,6 +7,7 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/activity"
 	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+	"github.com/quotaproxy/quotaproxy/internal/nap"
 )
 
 // Call is a request that may have to take seats.
@@ -54,7 +55,7 @@ func (c *Call) Sit(ctx context.Context, authorize func(context.Context) error) e
 		return nil
 	}
 	began := time.Now()
-	sleep(ctx, seated, time.Time{})
+	nap.Until(ctx, seated, time.Time{})
 	c.waited = time.Since(began)
 	return ctx.Err()
 }

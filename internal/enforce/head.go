@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
+	"github.com/quotaproxy/quotaproxy/internal/nap"
 )
 
 const (
@@ -37,7 +38,7 @@ func (e *Enforcer) catchUp(ctx context.Context, whileStale bool) (reached bool) 
 		if progress == nil {
 			break
 		}
-		sleep(ctx, progress, time.Time{})
+		nap.Until(ctx, progress, time.Time{})
 	}
 	return reached
 }
@@ -68,7 +69,7 @@ func (e *Enforcer) readHeads(ctx context.Context, source Source) {
 				pause = tickEvery
 			}
 		})
-		if sleep(ctx, wanted, time.Now().Add(pause)); ctx.Err() != nil {
+		if !nap.Until(ctx, wanted, time.Now().Add(pause)) {
 			return
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"sort"
 
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
-	"github.com/quotaproxy/quotaproxy/internal/pace"
+	"github.com/quotaproxy/quotaproxy/internal/nap"
 )
 
 // KeySize is a key and its size.
@@ -39,9 +39,9 @@ func (e *Enforcer) Largest(group string, n int) []KeySize {
 		return slices.ContainsFunc(matches, inGroup)
 	}
 	var largest []KeySize
-	var pacer pace.Pacer
+	var worker nap.Worker
 	for key, entry := range index.Range(nil, nil) {
-		pacer.Step()
+		worker.Step()
 		if len(largest) == n && entry.Size <= largest[n-1].Size {
 			continue
 		}

@@ -8,7 +8,7 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/activity"
 	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
-	"github.com/quotaproxy/quotaproxy/internal/pace"
+	"github.com/quotaproxy/quotaproxy/internal/nap"
 )
 
 const sweepLoadsEvery = 5 * time.Second
@@ -61,7 +61,7 @@ func (e *Enforcer) Count(op *Op, replyBytes int) {
 }
 
 func (e *Enforcer) sweepLoads(ctx context.Context) {
-	for ; ctx.Err() == nil; pace.Sleep(ctx, sweepLoadsEvery) {
+	for ; ctx.Err() == nil; nap.For(ctx, sweepLoadsEvery) {
 		e.loads.Sweep(func(group string) bool { return e.exists(group) || e.activity.Knows(group) })
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
 	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
-	"github.com/quotaproxy/quotaproxy/internal/pace"
+	"github.com/quotaproxy/quotaproxy/internal/nap"
 )
 
 // SetCluster replaces what comes from the Kubernetes API: the labels of the
@@ -24,7 +24,7 @@ func (e *Enforcer) SetCluster(labels keyspace.Labels, quotas map[string]keyspace
 		return
 	}
 	index, _ := e.cloneIndex()
-	move := accounting.NewMove(rules, rules.WithLabels(labels), index, new(pace.Pacer).Step)
+	move := accounting.NewMove(rules, rules.WithLabels(labels), index, new(nap.Worker).Step)
 	index, _ = e.cloneIndex()
 	move.Adopt(index)
 	e.withWhole(func(j *judge.Judge) { j.Relabel(move, quotas) })
@@ -75,9 +75,9 @@ func (e *Enforcer) objectsIn(group string, roots, namespaces []string) iter.Seq2
 		index, _ := e.cloneIndex()
 		rules := e.Policy().Rules
 		var buf keyspace.Matches
-		var pacer pace.Pacer
+		var worker nap.Worker
 		for key, entry := range index.InNamespaces(roots, namespaces) {
-			pacer.Step()
+			worker.Step()
 			matches := rules.Match(key, &buf)
 			if len(matches) == 0 {
 				matches = append(matches, rules.PseudoGroup(key, &buf))

@@ -12,6 +12,7 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/activity"
 	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+	"github.com/quotaproxy/quotaproxy/internal/nap"
 )
 
 // This file tells the Recorder what has happened. Nothing here decides anything.
@@ -124,7 +125,7 @@ func (r *rounds) wantIfDue(ledger *accounting.Ledger) {
 }
 
 func (e *Enforcer) makeRounds(ctx context.Context) {
-	for sleep(ctx, e.rounds.wanted, time.Time{}); ctx.Err() == nil; sleep(ctx, e.rounds.wanted, time.Time{}) {
+	for nap.Until(ctx, e.rounds.wanted, time.Time{}) {
 		var ledger *accounting.Ledger
 		if e.with(func(*judge.Judge) { ledger = e.rounds.shown.Value() }); ledger != nil {
 			e.makeRound(ledger)

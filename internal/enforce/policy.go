@@ -6,7 +6,7 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
 	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
-	"github.com/quotaproxy/quotaproxy/internal/pace"
+	"github.com/quotaproxy/quotaproxy/internal/nap"
 )
 
 // Policy returns the rules and overrides in force. Its maps must not be changed.
@@ -25,7 +25,7 @@ func (e *Enforcer) SetRules(rules *keyspace.Rules, stored map[string]keyspace.Se
 	var regrouped *accounting.Ledger
 	if !rules.SameGroups(e.Policy().Rules) {
 		index, revision := e.cloneIndex()
-		regrouped = accounting.NewLedgerInSteps(rules, index, revision, new(pace.Pacer).Step)
+		regrouped = accounting.NewLedgerInSteps(rules, index, revision, new(nap.Worker).Step)
 		// Each pass is shorter than the last, and leaves less to do under the lock.
 		for range 3 {
 			regrouped.Adopt(e.cloneIndex())

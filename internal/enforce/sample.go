@@ -6,6 +6,7 @@ import (
 
 	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+	"github.com/quotaproxy/quotaproxy/internal/nap"
 )
 
 // Brake is how full etcd is.
@@ -55,6 +56,6 @@ func (e *Enforcer) sampleWhenWanted(ctx context.Context) {
 			e.Resample(ctx)
 			again = time.Now().Add(tickEvery) // the next tick may come just too soon
 		}
-		sleep(ctx, e.sampleWanted, again)
+		nap.Until(ctx, e.sampleWanted, again)
 	}
 }

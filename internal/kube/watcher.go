@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/quotaproxy/quotaproxy/internal/pace"
+	"github.com/quotaproxy/quotaproxy/internal/nap"
 )
 
 // retryPause does not grow. The API server starts after the proxy, perhaps long
@@ -43,7 +43,7 @@ func (w *watcher) run(ctx context.Context) {
 	var lastReason metav1.StatusReason
 	wait.JitterUntilWithContext(ctx, func(ctx context.Context) {
 		for !w.wanted() && ctx.Err() == nil {
-			pace.Sleep(ctx, applyPause)
+			nap.For(ctx, applyPause)
 		}
 		err := w.follow(ctx)
 		// Another kind of fault is news: a missing right shows only once the API server is up.

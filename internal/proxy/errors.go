@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
+	"github.com/quotaproxy/quotaproxy/internal/etcderr"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
@@ -100,49 +101,38 @@ func admissionStatus(err error) error {
 	return status.FromContextError(err).Err()
 }
 
-// textsOf indexes errors by text, because the Lock and Election services pass
-// on etcd's texts under the code Unknown.
-func textsOf(errs ...error) map[string]bool {
-	texts := map[string]bool{}
-	for _, err := range errs {
-		texts[status.Convert(err).Message()] = true
-	}
-	return texts
-}
-
-var denials = textsOf(
+var denials = []error{
 	rpctypes.ErrGRPCPermissionDenied, rpctypes.ErrGRPCUserEmpty,
 	rpctypes.ErrGRPCInvalidAuthToken, rpctypes.ErrGRPCAuthOldRevision,
-)
+}
 
 // rejections are raised before a request is proposed, or before any of it is
 // applied.
-var rejections = textsOf(
+var rejections = []error{
 	rpctypes.ErrGRPCEmptyKey, rpctypes.ErrGRPCKeyNotFound, rpctypes.ErrGRPCValueProvided,
 	rpctypes.ErrGRPCLeaseProvided, rpctypes.ErrGRPCTooManyOps, rpctypes.ErrGRPCDuplicateKey,
 	rpctypes.ErrGRPCInvalidClientAPIVersion, rpctypes.ErrGRPCInvalidSortOption,
 	rpctypes.ErrGRPCLeaseNotFound, rpctypes.ErrGRPCRequestTooLarge, rpctypes.ErrGRPCRequestTooManyRequests,
 	rpctypes.ErrGRPCNotCapable, rpctypes.ErrGRPCNotSupportedForLearner,
-)
+}
 
 // singleStepRejections prove as much only for a write that is one Txn inside
 // etcd. A Lock or Campaign can meet them after its key is written.
-var singleStepRejections = textsOf(
+var singleStepRejections = []error{
 	rpctypes.ErrGRPCCompacted, rpctypes.ErrGRPCFutureRev, rpctypes.ErrGRPCNoLeader,
 	concurrency.ErrElectionNotLeader,
-)
+}
 
 // provesNotWritten reports whether etcd's error rules out that the write took place.
 func provesNotWritten(err error, blocking bool) bool {
-	text := status.Convert(err).Message()
-	return denials[text] || rejections[text] || !blocking && singleStepRejections[text] ||
-		strings.HasPrefix(text, "grpc: received message larger than max") // etcd's limit: the proxy takes replies of any size
+	return etcderr.Is(err, denials...) || etcderr.Is(err, rejections...) || !blocking && etcderr.Is(err, singleStepRejections...) ||
+		strings.HasPrefix(status.Convert(err).Message(), "grpc: received message larger than max") // etcd's limit: the proxy takes replies of any size
 }
 
 // alarms are raised before a write is proposed, or when its turn to be applied
 // has come, so it cannot commit later. But it may have committed: etcd applies the
 // write that crosses its quota, and then reports "database space exceeded".
-var alarms = textsOf(rpctypes.ErrGRPCNoSpace, rpctypes.ErrGRPCCorrupt)
+var alarms = []error{rpctypes.ErrGRPCNoSpace, rpctypes.ErrGRPCCorrupt}
 
 // provesEnded reports whether etcd's error shows that it has finished with the write.
-func provesEnded(err error) bool { return alarms[status.Convert(err).Message()] }
+func provesEnded(err error) bool { return etcderr.Is(err, alarms...) }

@@ -14,6 +14,8 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/quotaproxy/quotaproxy/internal/etcderr"
 )
 
 const (
@@ -110,7 +112,7 @@ func (r *rights) authIsOn(ctx context.Context, c *call) (bool, error) {
 	_, err := pb.NewKVClient(c.etcd).Range(
 		metadata.NewOutgoingContext(bounded, metadata.Pairs(rpctypes.TokenFieldNameGRPC, "quotaproxy-is-auth-on")),
 		&pb.RangeRequest{Key: []byte{0}, Serializable: true, CountOnly: true})
-	on = denials[status.Convert(err).Message()]
+	on = etcderr.Is(err, denials...)
 	if err != nil && !on {
 		return false, forWriter(ctx, err)
 	}

@@ -5,9 +5,9 @@ import (
 	"context"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	"google.golang.org/grpc/status"
 
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
+	"github.com/quotaproxy/quotaproxy/internal/etcderr"
 	"github.com/quotaproxy/quotaproxy/internal/proxy/upstream"
 	"github.com/quotaproxy/quotaproxy/internal/proxy/wire"
 )
@@ -124,7 +124,7 @@ func (s *Server) forwardBlocking(client context.Context, w *write) error {
 	if err := w.forward(ctx); err != nil {
 		notWritten := w.ruledOutBy(err)
 		// A Campaign puts its key, and only then needs the right to read its rivals'.
-		mayBeLate := w.method.kind == campaign && status.Convert(err).Message() == rpctypes.ErrPermissionDenied.Error()
+		mayBeLate := w.method.kind == campaign && etcderr.Is(err, rpctypes.ErrPermissionDenied)
 		if mayBeLate || !notWritten && endedBy(client) != nil {
 			notWritten = s.denied(w)
 		}
@@ -143,5 +143,5 @@ func (s *Server) forwardBlocking(client context.Context, w *write) error {
 // denied reports whether etcd would not let the caller make the write. Without
 // this, anyone could tie up a group's room by campaigning and hanging up.
 func (s *Server) denied(w *write) bool {
-	return denials[status.Convert(s.rights.check(s.draining, w)).Message()]
+	return etcderr.Is(s.rights.check(s.draining, w), denials...)
 }

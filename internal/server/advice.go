@@ -8,6 +8,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+	"github.com/quotaproxy/quotaproxy/internal/nap"
 	"github.com/quotaproxy/quotaproxy/internal/survey"
 )
 
@@ -28,11 +29,8 @@ func (s *Server) advise(ctx context.Context) {
 			}
 		}
 		warned = names
-		select {
-		case <-ctx.Done():
+		if !nap.Until(ctx, s.rulesApplied, time.Now().Add(pause)) {
 			return
-		case <-s.rulesApplied:
-		case <-time.After(pause):
 		}
 	}
 }

@@ -16,7 +16,7 @@ import (
 
 	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/accounting/follower"
-	"github.com/quotaproxy/quotaproxy/internal/pace"
+	"github.com/quotaproxy/quotaproxy/internal/nap"
 	"github.com/quotaproxy/quotaproxy/internal/rules"
 )
 
@@ -99,13 +99,8 @@ func rejects(cfg *config.Config) bool { return cfg.WhenStale == "reject" }
 
 // followStored reads the stored rules again at each signal of changed.
 func (s *Server) followStored(ctx context.Context, changed <-chan struct{}) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-changed:
-			s.loadStored(ctx)
-		}
+	for nap.Until(ctx, changed, time.Time{}) {
+		s.loadStored(ctx)
 	}
 }
 
@@ -133,7 +128,7 @@ func (s *Server) loadStored(ctx context.Context) {
 		complaints[code].Do(func() {
 			s.Log.Warn("waiting for etcd to give the stored rules", zap.Error(follower.WithAdvice(err, s.etcd.User())))
 		})
-		pace.Sleep(ctx, storedRetry)
+		nap.For(ctx, storedRetry)
 	}
 }
 

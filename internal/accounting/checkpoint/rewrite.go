@@ -17,7 +17,7 @@ func (s *Store) rewrite(state accounting.State, clusterID uint64) error {
 		return err
 	}
 	g := s.current
-	if err := g.save(state, g.weigh(state), clusterID, s.pacer()); err != nil {
+	if err := g.save(state, g.weigh(state), clusterID, s.pause()); err != nil {
 		_ = s.closeCurrent() // or else the next save does
 		return err
 	}
@@ -47,7 +47,7 @@ func (s *Store) nextGeneration() error {
 // generations that hold no usable save go first. The one that does goes only if
 // that is enough: a crash before the new one is complete then costs a scan.
 func (s *Store) makeRoom(state accounting.State) error {
-	need := roomFor(state, s.pacer())
+	need := roomFor(state, s.pause())
 	if err := s.dir.checkFree(need); !errors.Is(err, errFull) {
 		return err
 	}

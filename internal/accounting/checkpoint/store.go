@@ -12,7 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
-	"github.com/quotaproxy/quotaproxy/internal/pace"
+	"github.com/quotaproxy/quotaproxy/internal/nap"
 )
 
 const (
@@ -143,7 +143,7 @@ func (s *Store) write(state accounting.State, clusterID uint64) error {
 	}
 	if g := s.current; g != nil {
 		if w := g.weigh(state); g.suits(w) {
-			if err := g.save(state, w, clusterID, s.pacer()); !errors.Is(err, errFull) {
+			if err := g.save(state, w, clusterID, s.pause()); !errors.Is(err, errFull) {
 				return err
 			}
 		}
@@ -151,12 +151,12 @@ func (s *Store) write(state accounting.State, clusterID uint64) error {
 	return s.rewrite(state, clusterID)
 }
 
-// pacer returns the pause between a save's blocks. Shutdown has no time for it.
-func (s *Store) pacer() func() {
-	var pacer pace.Pacer
+// pause returns the pause between a save's blocks. Shutdown has no time for it.
+func (s *Store) pause() func() {
+	var worker nap.Worker
 	return func() {
 		if !s.closing.Load() {
-			pacer.Pause()
+			worker.Pause()
 		}
 	}
 }

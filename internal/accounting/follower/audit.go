@@ -8,7 +8,7 @@ import (
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
-	"github.com/quotaproxy/quotaproxy/internal/pace"
+	"github.com/quotaproxy/quotaproxy/internal/nap"
 )
 
 const (
@@ -117,7 +117,7 @@ func (f *Follower) audit(s *session) error {
 func halfSpeed(ctx context.Context) func(int64) {
 	resumed := time.Now()
 	return func(int64) {
-		pace.Sleep(ctx, min(time.Since(resumed), time.Second))
+		nap.For(ctx, min(time.Since(resumed), time.Second))
 		resumed = time.Now()
 	}
 }

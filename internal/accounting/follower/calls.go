@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"strings"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -13,6 +12,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+
+	"github.com/quotaproxy/quotaproxy/internal/etcderr"
 )
 
 const (
@@ -60,20 +61,6 @@ func countKeys(ctx context.Context, conn grpc.ClientConnInterface, revision int6
 	return r.count, err
 }
 
-// says reports whether err carries one of etcd's errors. It goes by the text,
-// since that is all a canceled watch gives.
-func says(err error, etcdErrors ...error) bool {
-	if err == nil {
-		return false
-	}
-	for _, known := range etcdErrors {
-		if strings.Contains(err.Error(), status.Convert(known).Message()) {
-			return true
-		}
-	}
-	return false
-}
-
 // causeOf replaces the bare "context canceled" of a call with the reason.
 func causeOf(ctx context.Context, err error) error {
 	if err != nil && ctx.Err() != nil {
@@ -88,11 +75,11 @@ func WithAdvice(err error, user string) error {
 		user = "USER"
 	}
 	switch {
-	case says(err, rpctypes.ErrGRPCPermissionDenied):
+	case etcderr.Is(err, rpctypes.ErrGRPCPermissionDenied):
 		return fmt.Errorf("%w; counting usage needs read permission on every key, so run: "+
 			"etcdctl role add quotaproxy; etcdctl role grant-permission quotaproxy read '' --from-key; "+
 			"etcdctl user grant-role %s quotaproxy", err, user)
-	case says(err, rpctypes.ErrGRPCUserEmpty):
+	case etcderr.Is(err, rpctypes.ErrGRPCUserEmpty):
 		return fmt.Errorf("%w; etcd has authentication on, so give a user name and password, or a client certificate", err)
 	}
 	return err

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
-	"github.com/quotaproxy/quotaproxy/internal/pace"
+	"github.com/quotaproxy/quotaproxy/internal/nap"
 )
 
 const (
@@ -142,7 +142,7 @@ func (f *Follower) Run(ctx context.Context) {
 		if time.Since(began) > 2*maxBackoff {
 			backoff = minBackoff
 		}
-		pace.Sleep(ctx, backoff/2+rand.N(backoff/2))
+		nap.For(ctx, backoff/2+rand.N(backoff/2))
 	}
 }
 

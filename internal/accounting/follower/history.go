@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/etcderr"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
@@ -72,7 +73,7 @@ func checkHistory(ctx context.Context, conn grpc.ClientConnInterface, clusterID 
 
 // explainCompacted words the error of a read at the ledger's revision.
 func explainCompacted(err error, revision int64) error {
-	if says(err, rpctypes.ErrGRPCCompacted) {
+	if etcderr.Is(err, rpctypes.ErrGRPCCompacted) {
 		return outdated(reasonCompacted, "etcd has compacted the ledger's revision %d, or was restored with --bump-revision", revision)
 	}
 	return err

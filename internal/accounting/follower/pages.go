@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/etcderr"
 )
 
 const (
@@ -65,7 +66,7 @@ func (p *pager) run(ctx context.Context) error {
 		if status.Code(err) == codes.Unimplemented || tooLarge(err) {
 			break
 		}
-		if p.pinned != 0 || !says(err, rpctypes.ErrGRPCCompacted) {
+		if p.pinned != 0 || !etcderr.Is(err, rpctypes.ErrGRPCCompacted) {
 			return err
 		}
 	}

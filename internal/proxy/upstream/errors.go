@@ -34,17 +34,3 @@ func unreachable(err error) error {
 	}
 	return unsent(err)
 }
-
-// is reports whether err is one of etcd's errors, which are known by their text.
-func is(err error, known ...error) bool {
-	if err == nil {
-		return false
-	}
-	text := status.Convert(err).Message()
-	for _, k := range known {
-		if text == status.Convert(k).Message() {
-			return true
-		}
-	}
-	return false
-}

@@ -8,6 +8,8 @@ import (
 
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
+
+	"github.com/quotaproxy/quotaproxy/internal/nap"
 )
 
 const (
@@ -94,12 +96,8 @@ func (h *health) run() {
 		h.checked, h.began = make(chan struct{}), time.Time{}
 		h.mu.Unlock()
 
-		pause(ctx, retryPause)
-		select {
-		case <-ctx.Done():
-		case <-h.kick:
-		case <-time.After(checkInterval - retryPause):
-		}
+		nap.For(ctx, retryPause)
+		nap.Until(ctx, h.kick, time.Now().Add(checkInterval-retryPause))
 	}
 }
 
@@ -173,7 +171,7 @@ func (h *health) move(next *member) {
 			}
 		}
 		// A member that is shutting down still answers the calls it has.
-		pause(c.ctx, drain)
+		nap.For(c.ctx, drain)
 		for _, l := range links {
 			l.close()
 		}

@@ -17,6 +17,8 @@ import (
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+
+	"github.com/quotaproxy/quotaproxy/internal/etcderr"
 )
 
 // Each wrong password costs etcd a bcrypt, so one refusal answers for this long.
@@ -88,11 +90,11 @@ func (l *login) NewStream(ctx context.Context, desc *grpc.StreamDesc, method str
 // wantsLogin reports whether etcd turned a call away, before running it, for a
 // reason that a new token may mend.
 func wantsLogin(err error, token string) bool {
-	if is(err, rpctypes.ErrGRPCInvalidAuthToken, rpctypes.ErrGRPCAuthOldRevision, rpctypes.ErrGRPCUserEmpty) {
+	if etcderr.Is(err, rpctypes.ErrGRPCInvalidAuthToken, rpctypes.ErrGRPCAuthOldRevision, rpctypes.ErrGRPCUserEmpty) {
 		return true
 	}
 	// Auth has just been enabled, and etcd took us for our certificate's CN.
-	return token == "" && is(err, rpctypes.ErrGRPCPermissionDenied)
+	return token == "" && etcderr.Is(err, rpctypes.ErrGRPCPermissionDenied)
 }
 
 func (l *login) currentToken(ctx context.Context) (*string, error) {
@@ -139,8 +141,8 @@ func (l *login) renew(ctx context.Context, old *string) (*string, error) {
 	switch {
 	case err == nil:
 		token = reply.Token
-	case is(err, rpctypes.ErrGRPCAuthNotEnabled):
-	case is(err, rpctypes.ErrGRPCAuthFailed):
+	case etcderr.Is(err, rpctypes.ErrGRPCAuthNotEnabled):
+	case etcderr.Is(err, rpctypes.ErrGRPCAuthFailed):
 		l.refusal, l.refusedAt = unsent(err), time.Now()
 		return nil, l.refusal
 	default:

@@ -10,6 +10,9 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/peer"
+
+	"github.com/quotaproxy/quotaproxy/internal/etcderr"
+	"github.com/quotaproxy/quotaproxy/internal/nap"
 )
 
 // probeRequest is a linearizable read: only a member that is in touch with a
@@ -27,7 +30,7 @@ func (h *health) race(ctx context.Context, timeout time.Duration) (winner *membe
 	began := time.Now()
 	var rivals sync.WaitGroup
 	rivals.Go(func() {
-		if pause(ctx, headStart) {
+		if nap.For(ctx, headStart) {
 			if winner = h.search(ctx, h.answersNeeded); winner != nil {
 				cancel()
 			}
@@ -123,22 +126,12 @@ func probe(ctx context.Context, conn *grpc.ClientConn, timeout time.Duration) er
 		_, err := pb.NewKVClient(conn).Range(ctx, probeRequest, grpc.Peer(&reached))
 		// etcd checks permission after it has heard from the leader, so a
 		// refusal is as good as an answer and the probe needs no token.
-		if err == nil || is(err, rpctypes.ErrGRPCUserEmpty, rpctypes.ErrGRPCPermissionDenied, rpctypes.ErrGRPCAuthOldRevision) {
+		if err == nil || etcderr.Is(err, rpctypes.ErrGRPCUserEmpty, rpctypes.ErrGRPCPermissionDenied, rpctypes.ErrGRPCAuthOldRevision) {
 			return nil
 		}
 		// Errors such as "leader changed" pass by themselves.
-		if reached.Addr == nil || !pause(ctx, retryPause) {
+		if reached.Addr == nil || !nap.For(ctx, retryPause) {
 			return err
 		}
-	}
-}
-
-// pause sleeps for d, and reports false if ctx ended first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }

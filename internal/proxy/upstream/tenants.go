@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/quotaproxy/quotaproxy/internal/nap"
 	"github.com/quotaproxy/quotaproxy/internal/proxy/certfile"
 )
 
@@ -97,7 +98,7 @@ func (t *tenants) load(name string) (*certfile.Pair, error) {
 // in a row, so that a rotation that deletes and then writes cuts no stream.
 func (t *tenants) run() {
 	var suspects map[string]bool
-	for pause(t.cluster.ctx, sweepInterval) {
+	for nap.For(t.cluster.ctx, sweepInterval) {
 		t.mu.RLock()
 		known := maps.Clone(t.byName)
 		t.mu.RUnlock()

@@ -1,4 +1,4 @@
-package pace
+package nap
 
 import (
 	"testing"
@@ -12,7 +12,7 @@ func TestLongWorkRestsAndShortWorkDoesNot(t *testing.T) {
 			turns int
 			want  time.Duration
 		}{{3, 0}, {31, 10 * rest}} {
-			var p Pacer
+			var p Worker
 			began := time.Now()
 			for range c.turns {
 				time.Sleep(work / 3)
