@@ -10,12 +10,15 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/quotaproxy/quotaproxy/internal/nap"
 )
 
 // The file is a gzip stream, whose checksum finds damage, of gob values: a
@@ -38,27 +41,58 @@ type header struct {
 
 type savedGroup struct {
 	Name     string
-	Counters Counters
+	Counts   Counters
 	Active   time.Time
 	Timeline Timeline
+
+	Counters *fixedCounters // only read, in place of Counts
 }
 
-// Load takes over what Keep last saved in dir. Call it before anything is
-// recorded. It returns the last revision that the file covers, or 0. A file that
-// cannot be read is logged and passed over.
-func (r *Recorder) Load(dir string) (revision int64) {
+// fixedCounters is how files from before ByLimit was a map hold Counters.
+type fixedCounters struct {
+	WrittenBytes, Paced uint64
+	Violations          Violations
+	ByLimit             [4]Violations
+	Changed             time.Time
+	LastRefusal         Refusal
+}
+
+func (f *fixedCounters) migrate() Counters {
+	c := Counters{WrittenBytes: f.WrittenBytes, Paced: f.Paced, Violations: f.Violations, Changed: f.Changed, LastRefusal: f.LastRefusal}
+	c.ByLimit = map[string]Violations{
+		"max_bytes": f.ByLimit[0], "max_keys": f.ByLimit[1], "max_write_rate": f.ByLimit[2], "database": f.ByLimit[3],
+	}
+	maps.DeleteFunc(c.ByLimit, func(_ string, v Violations) bool { return v == Violations{} })
+	return c
+}
+
+// Saved is what Keep last saved. The zero Saved is nothing.
+type Saved struct {
+	header
+	groups map[string]*group
+}
+
+// Read reads the file in dir. One that cannot be read is logged and passed over.
+func Read(dir string, log *zap.Logger) Saved {
 	path := filepath.Join(dir, fileName)
 	h, groups, err := readFile(path)
-	if err != nil {
-		if !errors.Is(err, fs.ErrNotExist) {
-			r.log.Warn("the saved timelines and counters cannot be read, so they start anew", zap.String("file", path), zap.Error(err))
-		}
-		return 0
+	if err == nil {
+		return Saved{h, groups}
 	}
+	if !errors.Is(err, fs.ErrNotExist) {
+		log.Warn("the saved timelines and counters cannot be read, so they start anew", zap.String("file", path), zap.Error(err))
+	}
+	return Saved{}
+}
+
+// Restore takes over what was saved. Call it before anything is recorded. It
+// returns the last revision that the file covers, or 0.
+func (r *Recorder) Restore(s Saved) (revision int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.week, r.totals, r.groups = h.Week, h.Totals, groups
-	return h.Week.Revision
+	r.week, r.totals = s.Week, s.Totals
+	maps.Copy(r.groups, s.groups)
+	return s.Week.Revision
 }
 
 func readFile(path string) (h header, groups map[string]*group, err error) {
@@ -93,7 +127,10 @@ func readFile(path string) (h header, groups map[string]*group, err error) {
 		if err := cmp.Or(err, g.Timeline.check()); err != nil {
 			return h, nil, err
 		}
-		groups[g.Name] = &group{Counters: g.Counters, active: g.Active, timeline: g.Timeline}
+		if g.Counters != nil {
+			g.Counts = g.Counters.migrate()
+		}
+		groups[g.Name] = &group{Counters: g.Counts, active: g.Active, timeline: g.Timeline}
 	}
 }
 
@@ -110,11 +147,7 @@ func (t Timeline) check() error {
 func (r *Recorder) Keep(ctx context.Context, dir string) {
 	path, failing := filepath.Join(dir, fileName), false
 	for size, last := int64(0), false; !last; {
-		select {
-		case <-ctx.Done():
-			last = true
-		case <-time.After(savePause * time.Duration(1+size/bytesPerPause)):
-		}
+		last = !nap.For(ctx, savePause*time.Duration(1+size/bytesPerPause))
 		var err error
 		if size, err = r.save(path); err != nil && !failing {
 			r.log.Warn("the timelines and counters cannot be saved, so a restart would lose the latest", zap.String("file", path), zap.Error(err))
@@ -155,7 +188,7 @@ func (r *Recorder) encode(to *gob.Encoder) error {
 		r.mu.Lock()
 		g := r.groups[name]
 		if g != nil {
-			saved = savedGroup{name, g.Counters, g.active, append(saved.Timeline[:0], g.timeline...)}
+			saved = savedGroup{Name: name, Counts: g.Counters, Active: g.active, Timeline: append(saved.Timeline[:0], g.timeline...)}
 		}
 		if r.mu.Unlock(); g == nil {
 			continue

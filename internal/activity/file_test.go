@@ -46,7 +46,7 @@ func TestADamagedFileCostsOnlyItsFigures(t *testing.T) {
 		}
 		core, logs := observer.New(zap.WarnLevel)
 		r := NewRecorder(zap.New(core))
-		revision := r.Load(dir)
+		revision := r.Restore(Read(dir, r.log))
 		intact = revision == 42 && cmp.Equal(r.Group("g"), g.Group("g")) && slices.Equal(r.Timeline(g.now, Week, "g"), g.Timeline(g.now, Week, "g"))
 		if passedOver := revision == 0 && len(r.groups) == 0 && logs.Len() == 1; !intact && !passedOver {
 			t.Fatalf("loaded %+v at revision %d, and logged %v", r.Group("g"), revision, logs.All())
@@ -63,6 +63,24 @@ func TestADamagedFileCostsOnlyItsFigures(t *testing.T) {
 		flipped := slices.Clone(whole)
 		flipped[i] ^= 0x10
 		load(flipped)
+	}
+}
+
+func TestALimitOfAnyNameIsCountedAndSaved(t *testing.T) {
+	r := NewRecorder(nil)
+	r.Refused(Refusal{At: epoch, Group: "g", Limit: "max_bytes"}, nil, nil)
+	before := r.Group("g")
+	r.Refused(Refusal{At: epoch, Group: "g", Limit: "max_novelty"}, nil, nil)
+	r.Refused(Refusal{At: epoch, Group: "g", Limit: "max_novelty", Warned: true}, nil, nil)
+	if len(before.ByLimit) != 1 {
+		t.Errorf("an earlier copy changed to %v", before.ByLimit)
+	}
+	dir, _ := saved(t, r)
+	r = NewRecorder(nil)
+	r.Restore(Read(dir, r.log))
+	want := map[string]Violations{"max_bytes": {Rejected: 1}, "max_novelty": {Warned: 1, Rejected: 1}}
+	if diff := cmp.Diff(want, r.Group("g").ByLimit); diff != "" {
+		t.Error(diff)
 	}
 }
 

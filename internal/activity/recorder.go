@@ -13,16 +13,13 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/nap"
 )
 
-// Limits names the limits that can refuse a write, as the config file does.
-var Limits = [...]string{"max_bytes", "max_keys", "max_write_rate", "database"}
-
 // Counters is what a group has done since the proxy started, or since an earlier
 // run did whose file was loaded.
 type Counters struct {
 	WrittenBytes uint64
 	Violations
-	ByLimit [len(Limits)]Violations
-	Paced   uint64 // writes that the brake paced, or would have in hard mode
+	ByLimit map[string]Violations // by the limit's setting; replaced, never changed, so that copies are safe
+	Paced   uint64                // writes that the brake paced, or would have in hard mode
 
 	Changed     time.Time // when its keys last did
 	LastRefusal Refusal

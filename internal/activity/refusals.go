@@ -1,7 +1,7 @@
 package activity
 
 import (
-	"slices"
+	"maps"
 	"time"
 )
 
@@ -20,7 +20,7 @@ func (r *Recorder) Refused(refusal Refusal, text error, others []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	g := r.named(refusal.Group, refusal.At)
-	counts := &g.ByLimit[slices.Index(Limits[:], refusal.Limit)]
+	counts := g.ByLimit[refusal.Limit]
 	if refusal.Warned {
 		g.Warned++
 		counts.Warned++
@@ -30,6 +30,9 @@ func (r *Recorder) Refused(refusal Refusal, text error, others []string) {
 		counts.Rejected++
 		r.violation(&g.saidRejected, "refused a write", refusal.Group, refusal.Limit, g.Rejected, text)
 	}
+	byLimit := make(map[string]Violations, len(g.ByLimit)+1)
+	maps.Copy(byLimit, g.ByLimit)
+	byLimit[refusal.Limit], g.ByLimit = counts, byLimit
 	r.note(refusal.Group, refusal)
 	for _, name := range others {
 		r.note(name, refusal)

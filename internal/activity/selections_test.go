@@ -15,7 +15,7 @@ func TestARulesAgeSurvivesARestart(t *testing.T) {
 	restartWith := func(hour time.Duration, rules ...keyspace.Rule) {
 		dir, _ := saved(t, r)
 		r = NewRecorder(nil)
-		r.Load(dir)
+		r.Restore(Read(dir, r.log))
 		r.Selects(epoch.Add(hour*time.Hour), rules)
 	}
 	restartWith(1, rule("same", "/a/"), rule("edited", "/b/")) // from a file that names no rules

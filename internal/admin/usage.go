@@ -108,16 +108,12 @@ func newRefusal(r activity.Refusal) *api.Refusal {
 	return &api.Refusal{SecondsAgo: int64(ago.Seconds()), Limit: r.Limit, Group: r.Group, Warned: r.Warned, Recent: ago < recentRefusal}
 }
 
-// byLimit leaves out the limits that no write has run into.
 func byLimit(counters activity.Counters) (counts map[string]api.Violations) {
-	for i, violations := range counters.ByLimit {
-		if violations == (activity.Violations{}) {
-			continue
-		}
+	for limit, violations := range counters.ByLimit {
 		if counts == nil {
 			counts = map[string]api.Violations{}
 		}
-		counts[activity.Limits[i]] = api.Violations(violations)
+		counts[limit] = api.Violations(violations)
 	}
 	return counts
 }

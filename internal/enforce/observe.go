@@ -34,10 +34,10 @@ type observed struct {
 // Activity returns the counters, timelines and hot keys, to read.
 func (e *Enforcer) Activity() *activity.Recorder { return e.activity }
 
-// Remember takes over the timelines and counters that were saved in dir. Call it
+// Remember takes over the timelines and counters of an earlier run. Call it
 // before the follower runs.
-func (e *Enforcer) Remember(dir string) {
-	revision := e.activity.Load(dir)
+func (e *Enforcer) Remember(saved activity.Saved) {
+	revision := e.activity.Restore(saved)
 	e.with(func(*judge.Judge) { e.observed.remembered = revision })
 }
 

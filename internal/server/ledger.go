@@ -2,13 +2,10 @@ package server
 
 import (
 	"context"
-	"fmt"
 	"sync"
-
-	"go.uber.org/zap"
+	"sync/atomic"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
-	"github.com/quotaproxy/quotaproxy/internal/accounting/checkpoint"
 	"github.com/quotaproxy/quotaproxy/internal/accounting/follower"
 	"github.com/quotaproxy/quotaproxy/internal/database"
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
@@ -30,19 +27,25 @@ func (s *Server) startLedger() error {
 		Replicas: cfg.Replicas, RejectWhenStale: rejects(cfg), Sample: sampler.Sample, Moving: s.etcd.Moving, Log: s.Log,
 	})
 	s.enforcer.SetDatabase(cfg.Brake())
-	store, clusterID, err := s.openCheckpoint()
+	var running atomic.Pointer[follower.Follower]
+	clusterID, err := s.startDataDir(func() (accounting.State, uint64, bool) {
+		f := running.Load()
+		if f == nil {
+			return accounting.State{}, 0, false
+		}
+		id := f.ClusterID() // first: a newer ledger under an older id is merely rebuilt
+		state, ok := s.enforcer.State()
+		return state, id, ok
+	})
 	if err != nil {
 		return err
-	}
-	if store != nil { // which has locked the directory
-		s.enforcer.Remember(cfg.DataDir)
-		s.background(func(ctx context.Context) { s.enforcer.Activity().Keep(ctx, cfg.DataDir) })
 	}
 	storedChanged := make(chan struct{}, 1)
 	f := follower.New(follower.Options{
 		Conn: s.etcd.Own(), Sink: s.enforcer, Log: s.Log, ClusterID: clusterID, AuditInterval: cfg.AuditInterval,
 		RulesChanged: func() { signal(storedChanged) }, Registerer: s.registry, User: s.etcd.User(),
 	})
+	running.Store(f)
 
 	s.background(func(ctx context.Context) { s.enforcer.Run(ctx, f) })
 	s.background(s.followFile)
@@ -58,35 +61,5 @@ func (s *Server) startLedger() error {
 		wg.Go(func() { s.followStored(ctx, storedChanged) })
 		f.Run(ctx)
 	})
-	if store != nil {
-		s.background(func(ctx context.Context) {
-			store.Run(ctx, func() (accounting.State, uint64, bool) {
-				// Read first: a newer ledger under an older id is merely rebuilt.
-				id := f.ClusterID()
-				state, ok := s.enforcer.State()
-				return state, id, ok
-			})
-		})
-	}
 	return nil
-}
-
-func (s *Server) openCheckpoint() (store *checkpoint.Store, clusterID uint64, err error) {
-	if s.Config.DataDir == "" {
-		return nil, 0, nil
-	}
-	if store, err = checkpoint.Open(s.Config.DataDir, s.Log); err != nil {
-		return nil, 0, fmt.Errorf("data_dir: %w", err)
-	}
-	s.onStop(func() {
-		if err := store.Close(); err != nil {
-			s.Log.Warn("the last checkpoint was not saved", zap.Error(err))
-		}
-	})
-	s.registry.MustRegister(store)
-	state, clusterID, ok := store.Load()
-	if ok {
-		s.enforcer.Restore(state)
-	}
-	return store, clusterID, nil
 }

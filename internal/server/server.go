@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
+	"github.com/quotaproxy/quotaproxy/internal/nap"
 	"github.com/quotaproxy/quotaproxy/internal/proxy/upstream"
 )
 
@@ -48,6 +50,7 @@ type Server struct {
 	failed                chan error
 	stops                 []func()
 	stopOnce              sync.Once
+	stopBy                time.Time // when Stop no longer waits for background loops
 }
 
 // Start returns once the listeners are open. It does not wait for etcd.
@@ -91,19 +94,29 @@ func (s *Server) Stop() {
 		for _, stop := range slices.Backward(s.stops) {
 			stop()
 		}
+		if !s.stopBy.IsZero() && time.Now().After(s.stopBy) {
+			s.Log.Warn("stopped without waiting for a disk that does not answer: the last save may be lost", zap.Duration("waited", diskPatience))
+		}
 	})
 }
 
 func (s *Server) onStop(stop func()) { s.stops = append(s.stops, stop) }
 
-// background runs a loop until its turn comes in Stop.
+// background runs a loop until its turn comes in Stop. A loop that is stuck on a
+// hung disk cannot be interrupted, so Stop gives all of them diskPatience together.
 func (s *Server) background(run func(context.Context)) {
 	ctx, cancel := context.WithCancel(context.Background())
-	var wg sync.WaitGroup
-	wg.Go(func() { run(ctx) })
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		run(ctx)
+	}()
 	s.onStop(func() {
 		cancel()
-		wg.Wait()
+		if s.stopBy.IsZero() {
+			s.stopBy = time.Now().Add(diskPatience)
+		}
+		nap.Until(context.Background(), ended, s.stopBy)
 	})
 }
 

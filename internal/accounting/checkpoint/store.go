@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -18,33 +17,27 @@ import (
 const (
 	saveInterval      = 2 * time.Second
 	complaintInterval = 5 * time.Minute
-	// closeTimeout keeps a hung disk from holding up the exit.
-	closeTimeout = 10 * time.Second
 )
 
 // ErrLocked is Open's error for a directory that another process holds.
 var ErrLocked = errors.New("the data directory is in use by another quotaproxy")
 
-var errClosed = errors.New("the checkpoint is closed")
-
 // Source returns the state to save, with a clone of the index, and the id of
 // the cluster it is of. ok is false while there is nothing to save.
 type Source func() (state accounting.State, clusterID uint64, ok bool)
 
-// Store is the checkpoint in one data directory. It is a prometheus.Collector.
+// Store is the checkpoint in one data directory. It is a prometheus.Collector,
+// and otherwise for one goroutine, which a hung disk can block in any method.
 type Store struct {
 	log      *zap.Logger
 	revision prometheus.Gauge
 	failures prometheus.Counter
-	source   atomic.Pointer[Source]
 	closing  atomic.Bool
 
-	mu         sync.Mutex
 	dir        directory
 	current    *generation // nil until the first save
 	standing   string      // the path of the generation that holds the last save
 	complained time.Time   // zero unless saves are failing
-	closed     bool
 }
 
 // Open takes dir for this process, and creates it if need be. Its only error
@@ -83,8 +76,6 @@ func (s *Store) Collect(to chan<- prometheus.Metric) {
 // If there is none that it can use, it logs why and ok is false. Whether the
 // state is of etcd's present history is for the follower to find out.
 func (s *Store) Load() (state accounting.State, clusterID uint64, ok bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	if s.dir.lock == nil || s.current != nil {
 		return accounting.State{}, 0, false
 	}
@@ -115,15 +106,6 @@ func (s *Store) Load() (state accounting.State, clusterID uint64, ok bool) {
 // must not change afterwards. If it fails, the last save still stands, unless
 // the disk had room for only one of the two.
 func (s *Store) Save(state accounting.State, clusterID uint64) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.saveLocked(state, clusterID)
-}
-
-func (s *Store) saveLocked(state accounting.State, clusterID uint64) error {
-	if s.closed {
-		return errClosed
-	}
 	err := s.write(state, clusterID)
 	s.report(err)
 	if err != nil {
@@ -172,63 +154,24 @@ func (s *Store) report(err error) {
 	}
 }
 
-// Run saves from source every few seconds until ctx ends. Failures go to the
-// log and the metrics. It does not wait for a save that is under way, since the
-// disk may hang; Close does, within its time.
+// Run saves from source every few seconds, and once more when ctx ends. Failures
+// go to the log and the metrics.
 func (s *Store) Run(ctx context.Context, source Source) {
-	s.source.Store(&source)
-	ticker := time.NewTicker(saveInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
-		saved := make(chan struct{})
-		go func() {
-			defer close(saved)
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			_ = s.saveFromSource()
-		}()
-		select {
-		case <-ctx.Done():
-			return
-		case <-saved:
+	defer context.AfterFunc(ctx, func() { s.closing.Store(true) })()
+	for last := false; !last; {
+		last = !nap.For(ctx, saveInterval)
+		if state, clusterID, ok := source(); ok {
+			_ = s.Save(state, clusterID)
 		}
 	}
 }
 
-// saveFromSource runs under the lock, so that an older state cannot follow a newer.
-func (s *Store) saveFromSource() error {
-	if source := s.source.Load(); source != nil && !s.closed {
-		if state, clusterID, ok := (*source)(); ok {
-			return s.saveLocked(state, clusterID)
-		}
+// Close gives the directory up.
+func (s *Store) Close() (err error) {
+	if s.current != nil {
+		err = s.current.close()
 	}
-	return nil
-}
-
-// Close makes a last save from Run's source, and gives the directory up.
-func (s *Store) Close() error {
-	s.closing.Store(true)
-	done := make(chan error, 1)
-	go func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		err := s.saveFromSource()
-		if s.current != nil {
-			err = errors.Join(err, s.current.close())
-		}
-		s.current, s.closed = nil, true
-		s.dir.release()
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return err
-	case <-time.After(closeTimeout):
-		return fmt.Errorf("the checkpoint in %s did not close within %s", s.dir.path, closeTimeout)
-	}
+	s.current = nil
+	s.dir.release()
+	return err
 }

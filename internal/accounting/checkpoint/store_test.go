@@ -193,25 +193,19 @@ func TestDiskUseFollowsLiveKeys(t *testing.T) {
 	wantLoad(t, dir, story.state)
 }
 
-func TestRunSavesAndCloseSavesLast(t *testing.T) {
+func TestRunSavesFromTimeToTimeAndAtItsEnd(t *testing.T) {
 	dir := t.TempDir()
 	s, _ := open(t, dir)
 	story := newStory(100)
-	asked := make(chan struct{}, 100)
-	ctx, cancel := context.WithCancel(t.Context())
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	go s.Run(ctx, func() (accounting.State, uint64, bool) {
-		asked <- struct{}{}
+	s.Run(ctx, func() (accounting.State, uint64, bool) {
+		cancel()
 		return story.next(20), clusterID, true
 	})
-	select {
-	case <-asked:
-	case <-time.After(time.Minute):
-		t.Fatal("Run saved nothing")
-	}
 	must(t, s.Close())
-	if story.state.Revision < 2 {
-		t.Error("Close made no save")
+	if story.state.Revision != 2 {
+		t.Errorf("Run made %d saves, want 2", story.state.Revision)
 	}
 	wantLoad(t, dir, story.state)
 }
