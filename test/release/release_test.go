@@ -1,9 +1,12 @@
-// Package release opens what the release at commit f1ccf98 read and wrote.
-// That build made the files under testdata, so they are never made again.
+// Package release opens what earlier releases read and wrote. Their own builds made
+// the files under testdata, so those are never made again. Each zip file is a data
+// directory, named after the release's commit. The other files are from f1ccf98.
 package release
 
 import (
 	"archive/zip"
+	"context"
+	"errors"
 	"os"
 	"strings"
 	"testing"
@@ -15,6 +18,7 @@ import (
 	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
 	"github.com/quotaproxy/quotaproxy/internal/accounting/checkpoint"
+	"github.com/quotaproxy/quotaproxy/internal/activity"
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 	"github.com/quotaproxy/quotaproxy/internal/rules"
@@ -80,24 +84,37 @@ func TestStoredRules(t *testing.T) {
 	}
 }
 
-func TestCheckpoint(t *testing.T) {
-	archive, err := zip.OpenReader("testdata/checkpoint.zip")
+func dataDir(t *testing.T, release string) string {
+	archive, err := zip.OpenReader("testdata/" + release + ".zip")
 	check(t, err)
 	defer archive.Close()
 	dir := t.TempDir()
 	check(t, os.CopyFS(dir, archive))
-	store, err := checkpoint.Open(dir, zaptest.NewLogger(t))
-	check(t, err)
-	defer store.Close()
-	state, clusterID, ok := store.Load()
-	if !ok || clusterID == 0 {
-		t.Fatalf("loaded: %t, cluster %d", ok, clusterID)
-	}
+	return dir
+}
 
-	keys := map[string]accounting.Entry{}
+// migrated loads a release's checkpoint, saves it, and returns what the next start loads.
+func migrated(t *testing.T, release string) (state accounting.State, keys map[string]accounting.Entry) {
+	dir := dataDir(t, release)
+	for range 2 {
+		store, err := checkpoint.Open(dir, zaptest.NewLogger(t))
+		check(t, err)
+		loaded, clusterID, ok := store.Load()
+		if !ok || clusterID == 0 {
+			t.Fatalf("loaded: %t, cluster %d", ok, clusterID)
+		}
+		state = loaded
+		check(t, errors.Join(store.Save(state, clusterID), store.Close()))
+	}
+	keys = map[string]accounting.Entry{}
 	for key, entry := range state.Index.Range([]byte{0}, nil) {
 		keys[string(key)] = entry
 	}
+	return state, keys
+}
+
+func TestCheckpoint1(t *testing.T) {
+	state, keys := migrated(t, "f1ccf98")
 	same(t, "keys", map[string]accounting.Entry{
 		"/registry/configmaps/over/a":             {Size: 5000, ModRevision: 2},
 		"/registry/configmaps/granted/a":          {Size: 300, ModRevision: 3},
@@ -108,4 +125,54 @@ func TestCheckpoint(t *testing.T) {
 	same(t, "floors", map[string]accounting.Floor{"namespaces/over": {
 		Level: accounting.Usage{Bytes: 5000, Keys: keyspace.NoLimit}, Limit: accounting.Usage{Bytes: 1024, Keys: keyspace.NoLimit}}}, state.Floors)
 	same(t, "ResourceQuota limits", map[string]keyspace.NamespaceQuota{"namespaces/granted": {MaxBytes: 4096, MaxKeys: keyspace.NoLimit}}, state.Quotas)
+}
+
+func TestCheckpoint2(t *testing.T) {
+	state, keys := migrated(t, "fb18fd3")
+	same(t, "keys", map[string]accounting.Entry{
+		"/registry/configmaps/over/a":    {Size: 5000, ModRevision: 2},
+		"/registry/configmaps/granted/a": {Size: 300, ModRevision: 3},
+		"/t/acme/a":                      {Size: 200, ModRevision: 5},
+		"/t/watched/a":                   {Size: 1500, ModRevision: 8},
+		"/t/fast/a":                      {Size: 500, ModRevision: 9},
+		"/t/loud/a":                      {Size: 1_000_000, ModRevision: 16},
+	}, keys)
+	same(t, "revision", 16, state.Revision)
+	same(t, "floor", 5000, state.Floors["namespaces/over"].Level.Bytes)
+	same(t, "ResourceQuota limits", map[string]keyspace.NamespaceQuota{"namespaces/granted": {MaxBytes: 4096, MaxKeys: keyspace.NoLimit}}, state.Quotas)
+	same(t, "labels", keyspace.Labels{"granted": {"plan": "large"}}, state.Labels)
+	history := map[string]int64{}
+	for r := range state.History.Remnants(0) {
+		history[r.Group] += r.Bytes
+	}
+	same(t, "history of tenants/acme", 159, history["tenants/acme"])
+	same(t, "history of tenants/loud", 6_000_000, history["tenants/loud"])
+}
+
+func TestActivityFile1(t *testing.T) {
+	dir, log := dataDir(t, "fb18fd3"), zaptest.NewLogger(t)
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	for range 2 { // as released, and as this build saves it again
+		r := activity.NewRecorder(log)
+		same(t, "revision", 16, r.Restore(activity.Read(dir, log)))
+		type byLimit = map[string]activity.Violations
+		for name, want := range map[string]activity.Counters{
+			"tenants/acme":    {WrittenBytes: 350, Violations: activity.Violations{Rejected: 3}, ByLimit: byLimit{"max_bytes": {Rejected: 1}, "max_keys": {Rejected: 2}}},
+			"tenants/fast":    {WrittenBytes: 500, Violations: activity.Violations{Rejected: 1}, ByLimit: byLimit{"max_write_rate": {Rejected: 1}}},
+			"tenants/loud":    {WrittenBytes: 7_000_000, Violations: activity.Violations{Rejected: 9}, ByLimit: byLimit{"database": {Rejected: 9}}},
+			"tenants/watched": {WrittenBytes: 1500, Violations: activity.Violations{Warned: 1}, ByLimit: byLimit{"max_bytes": {Warned: 1}}},
+		} {
+			got := r.Group(name)
+			if got.Changed.IsZero() || got.LastRefusal.Group != name {
+				t.Errorf("%s changed at %v, and its last refusal is %+v", name, got.Changed, got.LastRefusal)
+			}
+			want.Changed, want.LastRefusal = got.Changed, got.LastRefusal
+			same(t, name, want, got)
+		}
+		const written = 1798720192
+		same(t, "timeline", activity.Point{At: written, Keys: 1, Bytes: 200, Peak: 250, History: 159, Written: 350},
+			r.Timeline(time.Unix(written+60, 0), time.Hour, "tenants/acme").At(written))
+		r.Keep(ended, dir)
+	}
 }
