@@ -23,8 +23,8 @@ linters:
     forbidigo:
       analyze-types: true
       forbid:
-        - {pattern: '^time\.(Now|Since|Until|Sleep|After|AfterFunc|Tick|NewTimer|NewTicker)$', msg: the judge is told the time}
-        - {pattern: '^(fmt\.(Print|Fprint|Scan|Fscan).*|print|println)$', msg: the judge does no I/O}
+        - {pattern: '^time\.(Now|Since|Until|Sleep|After|AfterFunc|Tick|NewTimer|NewTicker)$', msg: the judge and the brake are told the time}
+        - {pattern: '^(fmt\.(Print|Fprint|Scan|Fscan).*|print|println)$', msg: the judge and the brake do no I/O}
     depguard:
       # Imports point one way: keyspace < accounting < enforce < proxy < the rest.
       rules:
@@ -51,6 +51,7 @@ linters:
           # No lock, context, log or I/O. forbidigo keeps out the clock and printing.
           list-mode: strict
           allow:
+            - github.com/quotaproxy/quotaproxy/internal/enforce/brake$
             - github.com/quotaproxy/quotaproxy/internal/keyspace$
             - github.com/quotaproxy/quotaproxy/internal/accounting$
             - bytes$
@@ -62,6 +63,19 @@ linters:
             - slices$
             - sort$
             - strings$
+            - time$
+        brake:
+          files: ["**/internal/enforce/brake/**", "!$test"]
+          # As pure as the judge, of which it knows nothing.
+          list-mode: strict
+          allow:
+            - github.com/quotaproxy/quotaproxy/internal/keyspace$
+            - github.com/quotaproxy/quotaproxy/internal/accounting$
+            - cmp$
+            - fmt$
+            - maps$
+            - math$
+            - slices$
             - time$
         activity:
           files: ["**/internal/activity/**", "!$test"]
@@ -79,10 +93,11 @@ linters:
             - github.com/quotaproxy/quotaproxy/internal/keyspace
             - github.com/quotaproxy/quotaproxy/internal/accounting$
             - github.com/quotaproxy/quotaproxy/internal/activity
+            - github.com/quotaproxy/quotaproxy/internal/enforce/brake
             - github.com/quotaproxy/quotaproxy/internal/enforce/judge
             - github.com/quotaproxy/quotaproxy/internal/nap
           deny:
-            - {pkg: github.com/quotaproxy/quotaproxy, desc: "enforce imports only its judge, activity, accounting, keyspace and nap"}
+            - {pkg: github.com/quotaproxy/quotaproxy, desc: "enforce imports only its judge and brake, activity, accounting, keyspace and nap"}
             - {pkg: google.golang.org/grpc, desc: admission is free of the transport}
             - {pkg: go.etcd.io, desc: admission is free of the transport}
         proxy:
@@ -105,7 +120,7 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
-      - {linters: [forbidigo], path-except: internal/enforce/judge/}
+      - {linters: [forbidigo], path-except: "internal/enforce/(judge|brake)/"}
 formatters:
   enable: [gofmt]
 issues:

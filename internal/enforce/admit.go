@@ -69,8 +69,8 @@ func (e *Enforcer) await(ctx context.Context, t *judge.Ticket, authorize func(co
 				return err
 			}
 			t.Authorized = true
-		case judge.Survey:
-			t.Survey()
+		case judge.Locate:
+			t.Locate()
 		case judge.Sizes:
 			e.lookUp(ctx, t)
 		default:

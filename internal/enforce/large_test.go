@@ -20,7 +20,7 @@ func tenants(t testing.TB, maxBytes int64) Options {
 	return Options{Rules: compile(t, keyspace.Rule{Name: "t", Prefixes: []string{"/t/{tenant}/"}, Settings: hard(maxBytes)})}
 }
 
-// crowd fills /s/, which no rule selects, so that a delete across it needs a survey.
+// crowd fills /s/, which no rule selects, so that a delete across it needs Locate.
 func (w *world) crowd() {
 	ops := make([]Op, 4096)
 	for i := range ops {
@@ -37,7 +37,7 @@ func TestAWideDeleteEarnsExactlyItsCredit(t *testing.T) {
 		w.refused(append(around, sized("/t/a/9", 71))...)
 		w.refused(append(around, sized("/t/a/9", 70), sized("/t/b/9", 10))...)
 
-		// A key that arrives after the survey is credit too.
+		// A key that arrives after the walk is credit too.
 		w.commit(del("/t/a/1"))
 		late := w.admit(sized("/t/a/0", 30))
 		waiting := w.admitLater(append(around, sized("/t/a/9", 70))...)

@@ -4,13 +4,14 @@ import (
 	"context"
 	"time"
 
+	"github.com/quotaproxy/quotaproxy/internal/enforce/brake"
 	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 	"github.com/quotaproxy/quotaproxy/internal/nap"
 )
 
 // Brake is how full etcd is.
-type Brake = judge.Brake
+type Brake = brake.State
 
 // Brake returns how full etcd was at the last sample.
 func (e *Enforcer) Brake() (b Brake) {

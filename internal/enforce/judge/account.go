@@ -19,7 +19,9 @@ type account struct {
 	queue  []*Ticket // waiting for room, in line
 	claims []*Ticket // spending credit here, or waiting to
 
-	memory
+	bucket   bucket
+	earmarks earmarks
+	seats    seats
 	applying applying
 }
 
@@ -43,6 +45,11 @@ func (a *account) hard() bool { return a.limits.Mode == keyspace.Hard }
 func (j *Judge) used(a *account) usage {
 	used, _ := j.ledger.Group(a.name)
 	return used
+}
+
+// blank reports whether the group can be forgotten without gaining by it.
+func (a *account) blank(j *Judge) bool {
+	return a.bucket.full(a.limits.Rate, j.now) && a.seats.taken == 0
 }
 
 // sweepAccounts forgets groups that are gone, since clients can invent them. A

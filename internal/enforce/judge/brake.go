@@ -4,38 +4,86 @@ import (
 	"fmt"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/enforce/brake"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
-// brake keeps any one group from filling etcd.
-//
-// etcd's quota is on its file, which also holds history, leases and overhead.
-// Limits on live bytes do not bound that. Nor can a write rate for each group:
-// any generous rate, times the number of groups, overflows. So the brake looks
-// at the room that is really left. Once etcd is tight, a group that weighs more
-// than the room is heavy, and is held back. One runaway writer thus stops early
-// and leaves the room to the rest. As the room shrinks, lighter groups turn heavy.
-//
-// Three limits share the work. This one refuses what may be refused, pace slows
-// what may not, and headroom keeps a burst from outrunning the samples.
-type brake struct{ ofDatabase }
+// This file puts writes to the brake, and carries out its answers.
 
-// ofDatabase is what those three have in common.
-type ofDatabase struct{}
+// BrakeSetting is the Setting of the brake's refusals.
+const BrakeSetting = "database"
 
-func (ofDatabase) hard(j *Judge, _ *account) bool                { return j.braking() }
-func (ofDatabase) breach(*Judge, *demand, usage, int64) *Refusal { return nil }
-func (ofDatabase) record(*Judge, *account, *applying)            {}
+// Brake returns how full etcd is.
+func (j *Judge) Brake() brake.State { return j.brake.State() }
 
-// cost returns the most that p adds to etcd's file, if it is weighed in a, and
-// whether it is one of the writes that are never refused.
-func (j *Judge) cost(p *put, a *account, class keyspace.Class) (cost int64, spared bool) {
-	before, size := p.before(), p.written()
-	if p.key.kind.SystemLease(size) && !p.keepsValue || p.weighedIn != a {
-		return 0, false
+// WantsSample reports whether etcd's members should be sampled now.
+func (j *Judge) WantsSample() bool { return j.brake.WantsSample() }
+
+// Sampled gives the result of a sample.
+func (j *Judge) Sampled(db accounting.Database) {
+	j.ledger.Compact(db.Compacted)
+	j.ready.Upheaval = j.brake.Sampled(db) || j.ready.Upheaval
+}
+
+func (j *Judge) braking() bool { return j.brake.Settings.Mode == keyspace.Hard }
+
+// NewLeaseTicket returns a ticket for granting a lease on the numbered
+// connection. It ends with its verdict, which is never an error.
+func NewLeaseTicket(connection uint64) *Ticket {
+	t := &Ticket{Authorized: true}
+	grant := brake.Put{Group: fmt.Sprint("(leases)/", connection), Cost: accounting.LeaseCost, Spared: true}
+	t.branches[0] = branch{ticket: t, write: brake.Write{Grant: true, Puts: []brake.Put{grant}}}
+	return t
+}
+
+// decideLease lets a grant that has waited MaxWait for a sample go without.
+func (j *Judge) decideLease(t *Ticket) Need {
+	b := &t.branches[0]
+	if j.braking() {
+		if need, _ := j.askBrake(b); need != Nothing {
+			j.park(t, b)
+			return need
+		}
+	} else if v := j.brake.Weigh(&b.write); v.Answer == brake.Pace {
+		t.Paced = []string{v.Cause.Group}
 	}
-	class = max(class, p.key.kind.Class(before.Size, size, before.Terminating, p.value))
-	return j.worstCost(p), size < before.Size || class >= keyspace.Vital
+	j.brake.Admit(&b.write)
+	j.Release(t)
+	return Nothing
+}
+
+// describe tells the brake's Write what puts would add to etcd's file.
+func (j *Judge) describe(w *brake.Write, puts ...*put) *brake.Write {
+	w.Puts = w.Puts[:0]
+	for _, p := range puts {
+		before, size := p.before(), p.written()
+		if p.exempt || p.key.kind.SystemLease(size) && !p.keepsValue {
+			continue
+		}
+		m, unborn := j.lightest(p)
+		class := max(m.account.limits.Class(m.kind, before.Size, size, before.Terminating, p.value), p.key.kind.Class(before.Size, size, before.Terminating, p.value))
+		w.Puts = append(w.Puts, brake.Put{
+			Key: p.key.name, Group: m.account.name, Cost: j.worstCost(p),
+			Grows: size > before.Size, Unborn: unborn, Spared: size < before.Size || class >= keyspace.Vital,
+		})
+	}
+	return w
+}
+
+// lightest returns the group that p is weighed in, so that a rule which encloses
+// a heavy group does not make its other members heavy.
+func (j *Judge) lightest(p *put) (lightest member, unborn bool) {
+	lightest, unborn = p.key.members[0], true
+	grows := p.written() > p.before().Size
+	for _, m := range p.key.members {
+		// Hard mode would not have seen a group that the present revision creates.
+		a := m.account
+		if _, exists := j.ledger.Group(a.name); exists && (!a.applying.open || a.applying.existed) &&
+			(unborn || j.brake.Weight(a.name, grows) < j.brake.Weight(lightest.account.name, grows)) {
+			lightest, unborn = m, false
+		}
+	}
+	return lightest, unborn
 }
 
 // A key's first few puts with ignore_value are taken at their word. Any more, and
@@ -60,108 +108,45 @@ func (j *Judge) worstCost(p *put) int64 {
 	return accounting.Cost(size) + k.keepers*max(0, accounting.Cost(size)-accounting.Cost(largest))
 }
 
-// lightest returns the group that p is weighed in, so that a rule which encloses
-// a heavy group does not make its other members heavy.
-func (j *Judge) lightest(p *put) *account {
-	lightest, grows := p.key.members[0].account, p.written() > p.before().Size
-	for _, m := range p.key.members[1:] {
-		if j.weight(m.account, grows) < j.weight(lightest, grows) {
-			lightest = m.account
+// askBrake says what stands between b and etcd's file.
+func (j *Judge) askBrake(b *branch) (Need, error) {
+	t, v := b.ticket, j.brake.Weigh(&b.write)
+	switch c := v.Cause; {
+	case v.Answer == brake.Go:
+		return Nothing, nil
+	case v.Answer == brake.Pace && !t.Authorized: // or anyone could spend a group's turns
+		return Authorization, nil
+	case v.Answer == brake.Pace:
+		joined, ok := j.brake.Queue(&b.write, c)
+		if !ok {
+			return Nothing, &Unavailable{Group: c.Group, Reason: "etcd is nearly full, and too many large writes already wait for their turn"}
 		}
-	}
-	return lightest
-}
-
-// unborn is the weight of a group that does not exist. Were it light, a client
-// could go on writing by inventing names.
-const unborn = 1 << 60
-
-// weight returns what a write of the group is held to: its history, and its live
-// data too if the write adds to that.
-func (j *Judge) weight(a *account, grows bool) int64 {
-	w, exists := j.holding(a)
-	switch {
-	case !exists:
-		return unborn
-	case grows:
-		return w.History + w.Live
-	}
-	return w.History
-}
-
-// holding takes a group that the present revision creates for one that does not
-// exist yet, which is how hard mode would have seen it.
-func (j *Judge) holding(a *account) (w accounting.Weight, exists bool) {
-	w, exists = j.ledger.Weight(a.name)
-	return w, exists && (!a.applying.open || a.applying.existed)
-}
-
-// heavy reports whether etcd is tight and d's group too heavy for the room. The
-// write counts too, so that no single one takes the room from everyone.
-func (j *Judge) heavy(d *demand) bool {
-	cost := d.asks[headroomLimit]
-	b := j.brakeFor(cost)
-	return b.Tight && j.weight(d.account, d.growth.Bytes > 0)+2*int64(j.replicas)*cost > b.Room
-}
-
-// Holds reports whether the brake would hold back growth of a group that weighs w.
-func (b Brake) Holds(w accounting.Weight) bool { return b.Tight && w.Live+w.History > b.Room }
-
-func (brake) weigh(j *Judge, p *put, a *account, class keyspace.Class) int64 {
-	if cost, spared := j.cost(p, a, class); !spared {
-		return cost
-	}
-	return 0
-}
-
-func (b brake) check(j *Judge, d *demand, asked, _ int64) (Need, error) {
-	f := &j.file
-	if asked == 0 || j.Stale() || !j.overloads(d) {
-		return Nothing, nil
-	}
-	switch {
-	case j.now.Sub(f.sampledAt) > maxFigureAge || j.doubts(d) && j.unconfirmed() > 0:
-		return j.waitForSample(d)
-	case j.doubts(d):
-		return Nothing, nil
-	case !j.Reached(d.ticket().read): // the write may be a shrink after all
+		if joined {
+			t.Paced = append(t.Paced, c.Group)
+			return j.askBrake(b) // its turn may have come at once
+		}
+	case v.Answer == brake.Wait || c.Old:
+		if t.late && (!c.Spared || c.Reason == brake.TooLarge || b.write.Grant) {
+			return Nothing, &Unavailable{Group: c.Group, Reason: c.String()}
+		}
+	case !j.Reached(t.read): // the write may be a shrink after all
 		return CatchUp, nil
+	default:
+		return Nothing, brakeRefusal(c)
 	}
-	f.wanted = true
-	return Nothing, b.breach(j, d, usage{}, asked)
+	return Turn, nil
 }
 
-// overloads reports whether d is more than etcd should take, by the last sample.
-func (j *Judge) overloads(d *demand) bool {
-	return j.file.holdsBack() && (j.heavy(d) || j.reach(d.asks[headroomLimit]) > j.file.gap)
+func brakeRefusal(c *brake.Cause) *Refusal {
+	return &Refusal{Group: c.Group, Setting: BrakeSetting, Key: c.Key, reason: c.String}
 }
 
-func (brake) breach(j *Judge, d *demand, _ usage, asked int64) *Refusal {
-	if asked == 0 || !j.overloads(d) || j.doubts(d) {
-		return nil
+// warnOfBrake notes what a hard brake would have done with a put that the watch shows.
+func (j *Judge) warnOfBrake(p *put) {
+	switch v := j.brake.Weigh(j.describe(&j.watched, p)); v.Answer {
+	case brake.Refuse:
+		j.accounts[v.Cause.Group].applying.refusal = brakeRefusal(v.Cause)
+	case brake.Pace:
+		j.accounts[v.Cause.Group].applying.paced = true
 	}
-	db, state := j.file.database, j.brakeFor(d.asks[headroomLimit])
-	weight, exists := j.holding(d.account)
-	return &Refusal{Group: d.account.name, Setting: BrakeSetting, reason: func() string {
-		size := keyspace.FormatSize
-		member, _ := db.Fullest()
-		full := fmt.Sprintf("%s of its quota of %s is in use", size(member.InUse), size(member.Quota))
-		remedy := "compaction frees history, and what is deleted is freed by the next compaction; write less, or ask an administrator to compact etcd"
-		if state.Fragmented || !state.Tight || member.Size >= member.Quota {
-			member, _ = db.Largest()
-			full = fmt.Sprintf("its file takes %s of its quota of %s", size(member.Size), size(member.Quota))
-			remedy = "write less, or ask an administrator to compact and defragment etcd"
-		}
-		if !state.Tight && member.Size < member.Quota/2 {
-			return fmt.Sprintf("with the writes under way, this one could fill etcd (%s); write less at once", full)
-		}
-		holds := "takes no first key of a new group"
-		if exists {
-			holds = fmt.Sprintf("this group holds %s of live data and %s of history, overhead included", size(weight.Live), size(weight.History))
-		}
-		return fmt.Sprintf("etcd is nearly full (%s), and %s; %s", full, holds, remedy)
-	}}
 }
-
-// BrakeSetting is the Setting of the brake's refusals.
-const BrakeSetting = "database"

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/enforce/brake"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
@@ -18,9 +19,9 @@ type branch struct {
 	deletes spans  // top-level only: a nested delete may not run, so it earns no credit
 
 	// What it has been given while it waits.
-	survey  *survey
-	inquiry *inquiry
-	turns   map[*account]*turn
+	locations *locations
+	inquiry   *inquiry
+	write     brake.Write
 
 	// What the last Decide found.
 	demands []demand
@@ -56,8 +57,7 @@ type put struct {
 	stem       int  // if not 0, only so much of the key is known
 
 	key        *heldKey
-	weighedIn  *account // its lightest group, as of its last demands
-	prev, next *put     // the other admitted puts of the key
+	prev, next *put // the other admitted puts of the key
 }
 
 const (

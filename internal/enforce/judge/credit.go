@@ -12,7 +12,7 @@ type claim map[*account]spans
 
 // credit returns how much of s the branch surely frees in d's group, and where.
 // It stops counting once it has enough. ok is false if the keys are too hard to
-// find without a survey.
+// find here, and must be located first.
 func (j *Judge) credit(s *space, d *demand, enough int64) (freed int64, from spans, ok bool) {
 	b, a := d.branch, d.account
 	if len(b.deletes) == 0 && len(b.puts) < 2 {
@@ -32,10 +32,10 @@ func (j *Judge) credit(s *space, d *demand, enough int64) (freed int64, from spa
 			from = append(from, keySpan([]byte(p.key.name)))
 		}
 	}
-	deletes, surveyed := b.deletesIn(a)
+	deletes, located := b.deletesIn(a)
 	tooFar := func() bool {
 		b.detour++
-		return !surveyed && b.detour > maxDetour
+		return !located && b.detour > maxDetour
 	}
 	for _, deleted := range deletes {
 		if freed >= enough {

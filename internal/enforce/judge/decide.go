@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/quotaproxy/quotaproxy/internal/enforce/brake"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
@@ -17,7 +18,7 @@ type Need uint8
 const (
 	Nothing       Need = iota // the ticket has its verdict
 	Turn                      // wait until Ready names the ticket, or until its Until
-	Survey                    // call the ticket's Survey
+	Locate                    // call the ticket's Locate
 	Sizes                     // call the ticket's LookUp
 	CatchUp                   // wait until Ready has Progressed
 	Authorization             // check the caller's right to write, and set Authorized
@@ -37,7 +38,7 @@ func (j *Judge) Submit(t *Ticket) {
 // conclusion from one call to the next, so anything may happen between two.
 func (j *Judge) Decide(t *Ticket) Need {
 	t.late = !t.deadline.IsZero() && !j.now.Before(t.deadline)
-	if t.lease {
+	if t.branches[0].write.Grant {
 		return j.decideLease(t)
 	}
 	t.Unchecked, t.wanted = false, nil
@@ -68,8 +69,8 @@ func (j *Judge) Decide(t *Ticket) Need {
 		j.conclude(t, errs)
 	case Turn:
 		j.park(t, blocked)
-	case Survey:
-		j.beginSurvey(blocked)
+	case Locate:
+		j.beginLocating(blocked)
 	case Sizes:
 		j.leaveQueues(t)
 		j.beginInquiry(t)
@@ -80,19 +81,16 @@ func (j *Judge) Decide(t *Ticket) Need {
 	return need
 }
 
-// check puts each demand of b before each limit.
+// check puts each demand of b before each limit, and b before the brake.
 func (j *Judge) check(b *branch) (need Need, err error) {
 	j.reviewInquiry(b)
-	j.reviewSurvey(b)
+	j.reviewLocations(b)
 	b.behind, b.queue, b.until, b.byGroup = nil, nil, time.Time{}, nil
 	b.demands = j.demandsOf(b.direct, b.choices).list
 	for i := range b.demands {
 		d := &b.demands[i]
 		d.branch = b
 		for l, limit := range limits {
-			if !limit.hard(j, d.account) {
-				continue
-			}
 			n, err := limit.check(j, d, d.asks[l], d.account.asked[l])
 			if r, ok := errors.AsType[*Refusal](err); ok {
 				r.Key = d.puts()[0].key.name
@@ -103,7 +101,16 @@ func (j *Judge) check(b *branch) (need Need, err error) {
 			need = max(need, n)
 		}
 	}
-	return need, nil
+	if !j.braking() {
+		b.write.Puts = nil
+		return need, nil
+	}
+	j.describe(&b.write, b.puts...)
+	n, err := j.askBrake(b)
+	if err != nil {
+		return Nothing, err
+	}
+	return max(need, n), nil
 }
 
 // conclude holds room for the branches that have no error.
@@ -116,9 +123,10 @@ func (j *Judge) conclude(t *Ticket, errs [2]error) {
 			for _, p := range b.puts {
 				j.unpin(p)
 			}
+			j.brake.End(&b.write)
 			*b = branch{}
 		}
-		b.survey, b.inquiry = nil, nil
+		b.locations, b.inquiry = nil, nil
 	}
 	if t.Empty() {
 		j.Release(t)
@@ -136,11 +144,14 @@ func (j *Judge) Preview(key []byte, size int64, value keyspace.Value) *Refusal {
 	for _, d := range j.demandsOf([]*put{p}, nil).list {
 		for l, limit := range limits {
 			// A budget that refills may have done so by the time of the write.
-			if r := limit.breach(j, &d, j.used(d.account), d.asks[l]); r != nil && !r.passing && limit.hard(j, d.account) {
+			if r := limit.breach(j, &d, j.used(d.account), d.asks[l]); r != nil && !r.passing {
 				r.Key = string(key)
 				return r
 			}
 		}
+	}
+	if v := j.brake.Weigh(j.describe(new(brake.Write), p)); v.Answer == brake.Refuse && j.braking() {
+		return brakeRefusal(v.Cause)
 	}
 	return nil
 }

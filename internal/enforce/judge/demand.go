@@ -19,7 +19,7 @@ type demand struct {
 	untrusted bool           // some put may run on a version that the ledger lacks
 }
 
-func (j *Judge) demand(p *put, m member) demand {
+func newDemand(p *put, m member) demand {
 	before, size := p.before(), p.lasting()
 	d := demand{
 		account:   m.account,
@@ -34,7 +34,7 @@ func (j *Judge) demand(p *put, m member) demand {
 		d.class = class
 	}
 	for l, limit := range limits {
-		d.asks[l] = limit.weigh(j, p, m.account, class)
+		d.asks[l] = limit.weigh(p, class)
 	}
 	return d
 }
@@ -86,11 +86,10 @@ const fewDemands = 4
 // Txn will run, so it takes the larger.
 func (j *Judge) demandsOf(puts []*put, choices []choice) (ds demands) {
 	for _, p := range puts {
-		p.weighedIn = j.lightest(p)
 		ds.list = slices.Grow(ds.list, len(p.key.members))
 		for _, m := range p.key.members {
-			if (m.account.hard() || j.braking()) && !p.exempt {
-				ds.join(j.demand(p, m), false)
+			if m.account.hard() && !p.exempt {
+				ds.join(newDemand(p, m), false)
 			}
 		}
 	}

@@ -15,7 +15,7 @@
 // After each of these, Ready says which waiting writes to decide again.
 //
 // Each hard mechanism is argued where it is built: the charge in charge.go,
-// refusing in space.go, credit in credit.go, the floor in floor.go, a ledger
-// that cannot be believed in freshness.go and stale.go, and the brake in
-// brake.go. limit.go has the shape that all limits share.
+// refusing in space.go, credit in credit.go, the floor in floor.go, and a
+// ledger that cannot be believed in freshness.go and stale.go. The brake is a
+// package of its own.
 package judge

@@ -45,7 +45,7 @@ func (es *earmarks) price(r keyspace.Rate, asked int64, now time.Time) (own, kep
 }
 
 func (es *earmarks) served(asked int64) {
-	*es = slices.DeleteFunc(*es, func(e earmark) bool { return e.size == sizeOf(asked) })
+	*es = slices.DeleteFunc(*es, func(e earmark) bool { return asked > 0 && e.size == sizeOf(asked) })
 }
 
 func (es *earmarks) refused(r keyspace.Rate, asked int64, now time.Time, retryIn time.Duration) {

@@ -118,7 +118,7 @@ func (j *Judge) finishReads() {
 		j.reads, j.readReached, j.ready.Progressed = j.reads[1:], r.number, true
 		if j.Stale() && j.now.Sub(r.begun) <= StaleWait {
 			j.built, j.staleSince, j.cause = true, time.Time{}, nil
-			j.spell, j.ready.Upheaval = j.spell+1, true
+			j.spell, j.ready.Upheaval, j.brake.Stale = j.spell+1, true, false
 		}
 	}
 }
@@ -136,7 +136,7 @@ func (j *Judge) expireReads() {
 func (j *Judge) turnStale(since time.Time, cause error) {
 	if j.cause = cause; !j.Stale() {
 		j.staleSince, j.reads = since, nil
-		j.spell, j.ready.Upheaval = j.spell+1, true
+		j.spell, j.ready.Upheaval, j.brake.Stale = j.spell+1, true, true
 		j.WantHead()
 	}
 }

@@ -30,9 +30,10 @@ func (j *Judge) hold(t *Ticket) {
 		for _, d := range t.branches[i].demands {
 			for l, asked := range d.asks {
 				d.account.asked[l] += asked
-				j.asked[l] += asked
 			}
+			d.account.earmarks.served(d.asks[rateLimit])
 		}
+		j.brake.Admit(&t.branches[i].write)
 	}
 	if t.blocking {
 		j.expire(t, Grace)
@@ -45,11 +46,11 @@ func (j *Judge) dropDemands(t *Ticket) {
 		for _, d := range t.branches[i].demands {
 			for l, asked := range d.asks {
 				d.account.asked[l] -= asked
-				j.asked[l] -= asked
 			}
 			j.wakeFirst(d.account)
 		}
 		t.branches[i].demands = nil
+		j.brake.End(&t.branches[i].write)
 	}
 	for p := range t.puts {
 		for _, m := range p.key.members {
@@ -110,6 +111,9 @@ func (j *Judge) Release(t *Ticket) {
 		}
 		j.unpin(p)
 	}
+	for i := range t.branches {
+		j.brake.End(&t.branches[i].write)
+	}
 	t.phase = released
 	j.leaveQueues(t)
 	j.setClaim(t, nil)
@@ -118,6 +122,9 @@ func (j *Judge) Release(t *Ticket) {
 
 // await holds t until the ledger reaches revision.
 func (j *Judge) await(t *Ticket, revision int64) {
+	if t.phase == committed { // a Lock's reply has come before the watch shows its key
+		j.awaiting = without(j.awaiting, t)
+	}
 	if revision <= j.ledger.Revision() && j.following {
 		j.Release(t)
 		return

@@ -50,5 +50,10 @@ func (j *Judge) checkInvariants() {
 		must(!slices.ContainsFunc(a.queue, func(t *Ticket) bool { return t.phase != arriving }), "only undecided writes queue")
 		must(!slices.ContainsFunc(a.claims, func(t *Ticket) bool { return t.phase == released }), "a claim ends with its write")
 	}
+	awaiting := map[*Ticket]bool{}
+	for _, t := range j.awaiting {
+		must(!awaiting[t], "a hold awaits once")
+		awaiting[t] = true
+	}
 	must(slices.IsSortedFunc(j.awaiting, func(a, b *Ticket) int { return cmp.Compare(a.revision, b.revision) }), "holds await in order")
 }

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/enforce/brake"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
@@ -24,7 +25,8 @@ type Judge struct {
 	midRevision bool       // the ledger holds only part of its next revision
 	touched     []*account // by that revision
 	freshness
-	file file
+	brake   *brake.Brake
+	watched brake.Write // see warnOfBrake
 
 	// epoch rises with every change of policy or ledger. An account brings its
 	// limits and floor up to date when it is next used, before its usage moves.
@@ -33,9 +35,8 @@ type Judge struct {
 	floors   map[string]accounting.Floor
 	debts    map[string]debt // by keyspace.Shift.Part
 
-	arrived  uint64  // numbers the tickets, which is their order in every queue
-	holds    int     // tickets that are admitted and not released
-	asked    amounts // by those, as in an account
+	arrived  uint64 // numbers the tickets, which is their order in every queue
+	holds    int    // tickets that are admitted and not released
 	keys     map[string]*heldKey
 	unnamed  []*put    // admitted puts whose key etcd completes
 	awaiting []*Ticket // committed, by revision
@@ -63,7 +64,7 @@ type Ready struct {
 
 // New returns a Judge whose ledger is empty and stale.
 func New(rules *keyspace.Rules, now time.Time) *Judge {
-	return &Judge{
+	j := &Judge{
 		now:       now,
 		policy:    keyspace.Policy{Rules: rules},
 		replicas:  1,
@@ -75,7 +76,12 @@ func New(rules *keyspace.Rules, now time.Time) *Judge {
 		debts:     map[string]debt{},
 		unseated:  map[*Call]struct{}{},
 		keys:      map[string]*heldKey{},
+		brake:     brake.New(),
 	}
+	j.brake.Now = now
+	j.brake.SetLedger(j.ledger)
+	j.brake.Stale = true
+	return j
 }
 
 // Ready returns what has come up since it was last called. The result is valid
@@ -90,14 +96,14 @@ func (j *Judge) Ready() Ready {
 }
 
 // SetTime tells the time. It must not go back.
-func (j *Judge) SetTime(now time.Time) { j.now = now }
+func (j *Judge) SetTime(now time.Time) { j.now, j.brake.Now = now, now }
 
 // Tick ends what has run out of time. Call it several times a second.
 func (j *Judge) Tick() {
 	j.expireReads()
 	j.dropOutdated()
 	j.sweepAccounts()
-	j.sharePace()
+	j.ready.Upheaval = j.brake.Tick() || j.ready.Upheaval
 }
 
 // Ledger returns the ledger, to read or to clone.
@@ -115,12 +121,15 @@ func (j *Judge) SetPolicy(p keyspace.Policy, regrouped *accounting.Ledger) {
 		regrouped.Inherit(j.ledger.History())
 		j.ledger = regrouped
 	}
-	j.weighFile()
+	j.brake.Configure(p.Brake())
 	j.newEpoch()
 }
 
 // SetReplicas says how many proxies share the etcd.
-func (j *Judge) SetReplicas(n int) { j.replicas, j.ready.Upheaval = max(n, 1), true }
+func (j *Judge) SetReplicas(n int) {
+	j.replicas, j.ready.Upheaval = max(n, 1), true
+	j.brake.Replicas = int64(j.replicas)
+}
 
 // SetStalePolicy chooses what happens to growth while the ledger is stale.
 func (j *Judge) SetStalePolicy(reject bool) { j.rejectWhenStale, j.ready.Upheaval = reject, true }
@@ -128,6 +137,7 @@ func (j *Judge) SetStalePolicy(reject bool) { j.rejectWhenStale, j.ready.Upheava
 // newEpoch follows a change of the policy or of the whole ledger.
 func (j *Judge) newEpoch() {
 	j.epoch++
+	j.brake.SetLedger(j.ledger)
 	// Other accounts catch up when next used. One with a floor must see every
 	// policy, or it would miss a spell in warn mode or under a higher limit.
 	for name := range j.floors {

@@ -37,6 +37,7 @@ type op struct {
 }
 
 type txn struct {
+	blocking bool
 	guards   map[string]int64 // the revision at which each key must have been written
 	branches [2][]op          // then, else
 }

@@ -9,10 +9,10 @@ import (
 )
 
 // writeRate limits the bytes that a group writes in each period.
-type writeRate struct{ ofRule }
+type writeRate struct{}
 
 // weigh leaves out shrinks and vital writes, which the rate never refuses.
-func (writeRate) weigh(_ *Judge, p *put, _ *account, class keyspace.Class) int64 {
+func (writeRate) weigh(p *put, class keyspace.Class) int64 {
 	if p.written() < p.before().Size || class >= keyspace.Vital {
 		return 0
 	}
@@ -29,7 +29,6 @@ func (w writeRate) check(j *Judge, d *demand, asked, held int64) (Need, error) {
 	needed := min(price+kept, max(float64(rate.Bytes), 1))
 	switch {
 	case level-float64(held) >= needed:
-		a.earmarks.served(asked)
 		return Nothing, nil
 	case !j.Reached(d.ticket().read): // the write may be a shrink after all
 		return CatchUp, nil
@@ -71,10 +70,6 @@ func (writeRate) refuse(a *account, asked int64, level, needed, kept float64) *R
 // refill returns how long the budget takes to grow by bytes.
 func refill(r keyspace.Rate, bytes float64) time.Duration {
 	return time.Duration(min(bytes/max(float64(r.Bytes), 1), 1e4) * float64(r.Per))
-}
-
-func (writeRate) record(j *Judge, a *account, s *applying) {
-	a.bucket.spend(a.limits.Rate, s.written, j.now)
 }
 
 // price returns the level that a write needs. One larger than the whole budget

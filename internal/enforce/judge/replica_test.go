@@ -156,7 +156,7 @@ func (r *replica) headDue() bool {
 }
 
 func (r *replica) submit(t txn) *call {
-	write := &judge.Op{Kind: judge.Txn, Then: encode(t.branches[0]), Else: encode(t.branches[1])}
+	write := &judge.Op{Kind: judge.Txn, Blocking: t.blocking, Then: encode(t.branches[0]), Else: encode(t.branches[1])}
 	for _, key := range slices.Sorted(maps.Keys(t.guards)) {
 		write.Guards = append(write.Guards, judge.Guard{Key: []byte(key), ModRevision: t.guards[key]})
 	}
@@ -200,8 +200,8 @@ func (c *call) advance() (decided bool) {
 	switch c.need {
 	case judge.Authorization:
 		c.Authorized = true
-	case judge.Survey:
-		c.Survey()
+	case judge.Locate:
+		c.Locate()
 	case judge.Sizes:
 		c.LookUp(func(key []byte) (accounting.Entry, error) { return c.via.etcd.now()[string(key)].entry(), nil })
 	default:

@@ -206,6 +206,9 @@ func (s *scenario) write(name, text string) (answer func() string) {
 		}
 		return answer
 	}
+	if key, ok := strings.CutPrefix(text, "lock "); ok {
+		t.blocking, text = true, "lease "+key+" 20"
+	}
 	if condition, rest, ok := strings.Cut(text, " is unchanged, "); ok {
 		key := strings.TrimPrefix(condition, "if ")
 		t.guards, text = map[string]int64{key: s.etcd.now()[key].revision}, rest
@@ -239,6 +242,9 @@ func (s *scenario) carry(c *call, what string) {
 	case "is applied":
 		c.run(nil)
 	case "fails":
+		c.reply()
+	case "gets the lock":
+		c.revision = s.etcd.head()
 		c.reply()
 	case "loses its reply":
 		c.loseReply()

@@ -18,12 +18,12 @@ type share struct{ *space }
 
 func shareOf(limit int64) int64 { return limit / 100 }
 
-func (s share) weigh(j *Judge, p *put, a *account, class keyspace.Class) int64 {
+func (s share) weigh(p *put, class keyspace.Class) int64 {
 	// Another replica may have deleted the key, unless a compare rules that out.
 	if !p.trusted() {
 		return s.of(growthTo(0, p.lasting()))
 	}
-	return s.space.weigh(j, p, a, class)
+	return s.space.weigh(p, class)
 }
 
 func (s share) check(j *Judge, d *demand, asked, held int64) (Need, error) {

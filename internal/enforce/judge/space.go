@@ -20,7 +20,6 @@ import (
 // ledger to catch up, unless a compare ties it to the ledger's version, as in
 // every write from kube-apiserver. It also waits for other puts of its key.
 type space struct {
-	ofRule
 	setting string
 	of      func(usage) int64
 	limit   func(*keyspace.Limits) int64
@@ -39,11 +38,9 @@ func above(n, limit int64) bool { return limit != keyspace.NoLimit && n > limit 
 
 func (s *space) setIn(a *account) bool { return s.limit(&a.limits) != keyspace.NoLimit }
 
-func (s *space) weigh(_ *Judge, p *put, _ *account, _ keyspace.Class) int64 {
+func (s *space) weigh(p *put, _ keyspace.Class) int64 {
 	return s.of(growthTo(p.before().Size, p.lasting()))
 }
-
-func (*space) record(*Judge, *account, *applying) {}
 
 func (s *space) check(j *Judge, d *demand, growth, _ int64) (Need, error) {
 	a, t := d.account, d.ticket()
@@ -89,7 +86,7 @@ func (s *space) check(j *Judge, d *demand, growth, _ int64) (Need, error) {
 
 	freed, from, ok := j.credit(s, d, growth)
 	if !ok {
-		return Survey, nil
+		return Locate, nil
 	}
 	net := growth - freed
 	if freed > 0 && (net <= 0 || charge+net <= ceiling) {

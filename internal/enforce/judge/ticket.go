@@ -27,12 +27,10 @@ type Ticket struct {
 	// Until is when a ticket that needs its Turn is decided again, unless it is zero.
 	Until time.Time
 
-	seq        uint64
-	branches   [2]branch // once admitted, only those that may run
-	phase      phase
-	blocking   bool
-	lease      bool // it grants one, on connection
-	connection uint64
+	seq      uint64
+	branches [2]branch // once admitted, only those that may run
+	phase    phase
+	blocking bool
 
 	// While it is arriving.
 	read     uint64    // the ledger has caught up for it on reaching this read of the head

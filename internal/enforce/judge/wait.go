@@ -49,7 +49,7 @@ func (j *Judge) park(t *Ticket, b *branch) {
 	case b.queue != nil:
 		b.queue.enqueue(t)
 	}
-	if t.Until = b.until; t.Until.IsZero() && !t.late && !j.Stale() {
+	if t.Until = b.until; t.Until.IsZero() && !t.late && (!j.Stale() || b.write.Grant) {
 		t.deadline = cmp.Or(t.deadline, j.now.Add(MaxWait))
 		t.Until = t.deadline
 	}

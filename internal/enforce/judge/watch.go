@@ -2,6 +2,7 @@ package judge
 
 import (
 	"bytes"
+	"cmp"
 	"maps"
 	"slices"
 
@@ -25,12 +26,14 @@ type applying struct {
 	existed bool
 	before  usage
 	written int64
-	cost    int64  // the most that this adds to etcd's file
 	demand  demand // with the class of all puts, and the asks of this judge's
 	ours    bool   // this judge admitted it
 	fresh   bool   // against a fresh ledger
 	key     []byte // of its last put
 	moved   []moved
+
+	refusal *Refusal // what a hard brake would have answered
+	paced   bool     // or done
 }
 
 // moved is what the revision has added to one Kubernetes resource type of a group.
@@ -79,7 +82,7 @@ func (j *Judge) Apply(c accounting.Change) (old accounting.Entry, groups []keysp
 		}
 	}
 	old = j.ledger.Apply(c)
-	j.file.copies.apply(c, old)
+	j.brake.Applied(c, old, groups, j.built)
 	k, now := j.keys[string(c.Key)], accounting.Entry{}
 	if !c.Deleted {
 		author := j.author(k, c, old)
@@ -106,22 +109,20 @@ func (j *Judge) applyPut(c accounting.Change, old accounting.Entry, author *put,
 	if author != nil {
 		author.seen, value = true, author.value
 	}
-	cost := accounting.Cost(c.Size)
-	if j.built {
-		j.file.unconfirmed.add(j.file.generation, cost)
+	if author != nil && !j.braking() {
+		j.warnOfBrake(author)
 	}
 	for _, m := range groups {
 		a, kind := j.account(m.Group), m.Object.Kind()
 		s := &a.applying
-		s.written, s.cost, s.key = s.written+c.Size, s.cost+cost, c.Key
+		s.written, s.key = s.written+c.Size, c.Key
 		if c.Size > old.Size {
 			s.demand.class = min(s.demand.class, a.limits.Class(kind, old.Size, c.Size, old.Terminating, value))
 		}
 		if author != nil && !author.exempt {
 			s.ours, s.fresh = true, author.branch.ticket.fresh
-			if !a.hard() || !j.braking() && j.brakeFor(cost).Tight {
-				author.weighedIn = j.lightest(author)
-				s.demand.add(new(j.demand(author, member{account: a, kind: kind})))
+			if !a.hard() {
+				s.demand.add(new(newDemand(author, member{account: a, kind: kind})))
 			}
 		}
 	}
@@ -172,21 +173,21 @@ func (j *Judge) takeEffect(a *account) Effect {
 	for l, limit := range limits {
 		// Warn mode is judged here, from the watch, because only here is the
 		// answer exact without delaying the write.
-		if s.ours && !limit.hard(j, a) && e.Breach == nil {
+		if s.ours && !a.hard() && e.Breach == nil {
 			e.Breach = limit.breach(j, &s.demand, e.Before, s.demand.asks[l])
 		}
-		if j.built { // what is replayed after a restart was not written just now
-			limit.record(j, a, s)
-		}
 	}
-	switch {
+	if j.built { // what is replayed after a restart was not written just now
+		a.bucket.spend(a.limits.Rate, s.written, j.now)
+	}
+	switch e.Breach = cmp.Or(e.Breach, s.refusal); {
 	case e.Breach == nil:
 	case e.Breach.passing && j.policy.WatchOnly && j.Stale():
 		e.Breach = nil // a backlog arrives faster than it was written
 	default:
 		e.Breach.Key = string(s.key)
 	}
-	e.Paced, s.open = !j.braking() && j.paces(&s.demand), false
+	e.Paced, s.open = s.paced, false
 	clear(s.moved) // or they would keep the watch's reply in memory
 	s.key, s.moved = nil, s.moved[:0]
 	if a.limits.HasFloor() {
@@ -203,9 +204,6 @@ func (j *Judge) Replace(next *accounting.Ledger, full []string) {
 	j.goLive()
 	j.carryFloors(full, next)
 	next.Inherit(j.ledger.History())
-	if next.Revision() < j.ledger.Revision() { // etcd was restored
-		j.file.copies = copies{}
-	}
 	j.ledger, j.loaded, j.live = next, true, true
 	j.newEpoch()
 	j.releasePassed()

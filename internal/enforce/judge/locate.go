@@ -6,33 +6,34 @@ import (
 )
 
 // maxDetour is how many ranges, and keys of other groups, the search for credit
-// may pass before it needs a survey.
+// may pass before the keys must be located apart.
 const maxDetour = 2048
 
-// survey says where in a branch's deletes each group's keys lie. A delete may
+// locations says where in a branch's deletes each group's keys lie. A delete may
 // span every key in etcd, and no other write is judged while Decide runs. So the
-// walk is made apart from the judge, on a clone.
-type survey struct {
+// walk is made apart from the judge, on a clone. To give up at a cap instead would
+// refuse a Txn that frees more than it puts.
+type locations struct {
 	of    *accounting.Ledger
 	rules *keyspace.Rules
 	index *accounting.Index // the clone
-	runs  map[string]spans  // by group, and merged; nil until the survey is made
+	runs  map[string]spans  // by group, and merged; nil until the walk is made
 }
 
-func (j *Judge) beginSurvey(b *branch) {
-	b.survey = &survey{of: j.ledger, rules: j.policy.Rules, index: j.ledger.Index().Clone()}
+func (j *Judge) beginLocating(b *branch) {
+	b.locations = &locations{of: j.ledger, rules: j.policy.Rules, index: j.ledger.Index().Clone()}
 }
 
-// Survey meets a need for one. It does not touch the judge.
-func (t *Ticket) Survey() {
+// Locate meets the need of that name. It does not touch the judge.
+func (t *Ticket) Locate() {
 	for i := range t.branches {
-		if b := &t.branches[i]; b.survey != nil && b.survey.runs == nil {
-			b.survey.walk(b)
+		if b := &t.branches[i]; b.locations != nil && b.locations.runs == nil {
+			b.locations.walk(b)
 		}
 	}
 }
 
-func (s *survey) walk(b *branch) {
+func (s *locations) walk(b *branch) {
 	s.runs = make(map[string]spans, len(b.demands))
 	type run struct {
 		spans // each ends at its last key, until the walk is over
@@ -66,12 +67,12 @@ func (s *survey) walk(b *branch) {
 	}
 }
 
-// reviewSurvey adds the keys created since b's survey, or drops it if it is of
+// reviewLocations adds the keys created since the walk, or drops what it found if that is of
 // another ledger or other rules.
-func (j *Judge) reviewSurvey(b *branch) {
-	s := b.survey
+func (j *Judge) reviewLocations(b *branch) {
+	s := b.locations
 	if b.detour = 0; s == nil || s.of != j.ledger || s.rules != j.policy.Rules {
-		b.survey = nil
+		b.locations = nil
 		return
 	}
 	created := map[string]spans{}
@@ -91,9 +92,9 @@ func (j *Judge) reviewSurvey(b *branch) {
 }
 
 // deletesIn returns the spans in which b deletes keys of a.
-func (b *branch) deletesIn(a *account) (deletes spans, surveyed bool) {
-	if b.survey != nil {
-		if runs, known := b.survey.runs[a.name]; known {
+func (b *branch) deletesIn(a *account) (deletes spans, located bool) {
+	if b.locations != nil {
+		if runs, known := b.locations.runs[a.name]; known {
 			return runs, true
 		}
 	}

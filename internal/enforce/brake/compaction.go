@@ -1,4 +1,4 @@
-package judge
+package brake
 
 import (
 	"slices"
@@ -23,7 +23,7 @@ const (
 // compaction, close to a rewrite or a delete.
 type copies struct {
 	stretches []stretch // of revisions, oldest first
-	total     usage
+	total     accounting.Usage
 
 	near   int              // so many more records are close to the last rewrite
 	behind [leafReach]int64 // the sizes of the last records, if they are not counted
@@ -31,7 +31,7 @@ type copies struct {
 
 type stretch struct {
 	from int64 // its first revision
-	usage
+	accounting.Usage
 }
 
 func (c *copies) apply(change accounting.Change, old accounting.Entry) {
@@ -41,12 +41,12 @@ func (c *copies) apply(change accounting.Change, old accounting.Entry) {
 	last := len(c.stretches) - 1
 	if old.Size > 0 {
 		for i, size := range c.behind {
-			c.add(last, growthTo(0, size))
+			c.add(last, accounting.Entry{Size: size}.Usage())
 			c.behind[i] = 0
 		}
 		c.near = leafReach + 1
 		if i, _ := slices.BinarySearchFunc(c.stretches, old.ModRevision+1, func(s stretch, r int64) int { return int(s.from - r) }); i > 0 {
-			c.add(i-1, usage{}.Sub(old.Usage()))
+			c.add(i-1, accounting.Usage{}.Sub(old.Usage()))
 		}
 	}
 	if c.near > 0 {
@@ -58,10 +58,10 @@ func (c *copies) apply(change accounting.Change, old accounting.Entry) {
 	}
 }
 
-func (c *copies) add(i int, delta usage) {
+func (c *copies) add(i int, delta accounting.Usage) {
 	s := &c.stretches[i]
-	next := s.Add(delta).Max(usage{})
-	c.total, s.usage = c.total.Add(next.Sub(s.usage)), next
+	next := s.Add(delta).Max(accounting.Usage{})
+	c.total, s.Usage = c.total.Add(next.Sub(s.Usage)), next
 }
 
 // cut begins a new stretch.
@@ -73,7 +73,7 @@ func (c *copies) cut(revision int64) {
 		var merged []stretch
 		for pair := range slices.Chunk(c.stretches, 2) {
 			if merged = append(merged, pair[0]); len(pair) == 2 {
-				merged[len(merged)-1].usage = pair[0].Add(pair[1].usage)
+				merged[len(merged)-1].Usage = pair[0].Add(pair[1].Usage)
 			}
 		}
 		c.stretches = merged
@@ -82,10 +82,31 @@ func (c *copies) cut(revision int64) {
 
 func (c *copies) compact(revision int64) {
 	for len(c.stretches) > 1 && c.stretches[1].from <= revision+1 {
-		c.total, c.stretches = c.total.Sub(c.stretches[0].usage), c.stretches[1:]
+		c.total, c.stretches = c.total.Sub(c.stretches[0].Usage), c.stretches[1:]
 	}
 }
 
 func (c *copies) bytes() int64 {
 	return part(c.total.Bytes, min(1, copiedAtOnce/float64(c.total.Keys+1)))
+}
+
+// recountCommits is how many commits etcd may need to report a compaction's free pages.
+const recountCommits = 3
+
+// recount counts down the commits until a compaction must show in the samples. An
+// etcd in which all writes are held back would look full for ever, so until then
+// they go one at a time.
+type recount struct {
+	commits int
+	since   uint64 // the generation in which it began; later commits count
+}
+
+// beginRecount follows a sample that shows a new compaction. None is needed if
+// the ledger alone accounts for a tight etcd.
+func (b *Brake) beginRecount() {
+	all := b.Ledger.Contents()
+	member, _ := b.database.Fullest()
+	if b.recount = (recount{}); all.Weight.Live+all.Weight.History+all.Tombstones < part(member.Quota, b.Settings.TightAt) {
+		b.recount = recount{recountCommits, b.generation}
+	}
 }
