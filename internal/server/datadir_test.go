@@ -55,7 +55,7 @@ func startIn(t *testing.T, dir string) *fixture {
 
 func TestAHungDiskDoesNotBlockTheStart(t *testing.T) {
 	t.Parallel()
-	for _, file := range []string{"quotaproxy-activity", "quotaproxy-checkpoint-00000001/MANIFEST"} {
+	for _, file := range []string{"quotaproxy-activity", "quotaproxy-checkpoint"} {
 		t.Run(file, func(t *testing.T) {
 			t.Parallel()
 			dir := t.TempDir()
@@ -75,7 +75,7 @@ func TestAHungDiskDoesNotBlockTheStart(t *testing.T) {
 
 func TestAHungDiskDoesNotBlockTheStop(t *testing.T) {
 	t.Parallel()
-	for _, file := range []string{"quotaproxy-activity.new"} {
+	for _, file := range []string{"quotaproxy-activity.new", "quotaproxy-checkpoint.new"} {
 		t.Run(file, func(t *testing.T) {
 			t.Parallel()
 			dir := t.TempDir()

@@ -31,16 +31,6 @@ func (r *replica) files() (paths []string) {
 	return paths
 }
 
-// generation returns the directory of the newest checkpoint.
-func (r *replica) generation() string {
-	r.f.Helper()
-	found, err := filepath.Glob(filepath.Join(r.dataDir, "quotaproxy-checkpoint-*"))
-	if len(found) == 0 {
-		r.f.Fatalf("the data directory has no checkpoint: %v", err)
-	}
-	return found[len(found)-1]
-}
-
 func (r *replica) writeGarbage() {
 	r.f.Helper()
 	random, garbage := rand.NewChaCha8([32]byte{}), make([]byte, 100)
@@ -160,7 +150,7 @@ func TestForeignFilesStay(t *testing.T) {
 	f := start(t)
 	r := f.startProxy(tenants)
 	r.stop()
-	generation := r.generation()
+	generation := filepath.Join(r.dataDir, "quotaproxy-checkpoint-00000001") // of an earlier release
 	r.writeGarbage()
 	foreign := []string{
 		filepath.Join(r.dataDir, "MANIFEST"), filepath.Join(r.dataDir, "000001.sst"),
@@ -170,6 +160,7 @@ func TestForeignFilesStay(t *testing.T) {
 		f.check(os.MkdirAll(filepath.Dir(path), 0o700))
 		f.check(os.WriteFile(path, []byte(path), 0o600))
 	}
+	f.check(os.WriteFile(filepath.Join(generation, "MANIFEST"), []byte("garbage"), 0o600))
 	for range 2 {
 		r.restart()
 		r.stop()

@@ -3,6 +3,7 @@
 package faults
 
 import (
+	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -88,9 +89,10 @@ func TestHungDiskHoldsUpNeitherWritesNorTheExit(t *testing.T) {
 	f := start(t)
 	r := f.startProxy("audit_interval: 1s" + tenants)
 	r.awaitSaved()
-	// Each save first writes this file, and opening a pipe that nobody reads never ends.
-	probe := filepath.Join(r.generation(), "PROBE")
-	f.check(syscall.Mkfifo(probe, 0o600))
+	// Without its file, the next save starts a new one, and opening a pipe that nobody reads never ends.
+	file := filepath.Join(r.dataDir, "quotaproxy-checkpoint")
+	f.check(syscall.Mkfifo(file+".new", 0o600))
+	f.check(os.Remove(file))
 	saved := r.metric("checkpoint_revision")
 	r.wantEnforced()
 	// Audits are a second apart, so a save has begun within three more.
@@ -100,5 +102,5 @@ func TestHungDiskHoldsUpNeitherWritesNorTheExit(t *testing.T) {
 		t.Fatalf("the disk does not hang: revision %d was saved", now)
 	}
 	r.stop()
-	r.WaitLog("did not close within")
+	r.WaitLog("stopped without waiting for a disk")
 }

@@ -6,7 +6,6 @@ package release
 import (
 	"archive/zip"
 	"context"
-	"errors"
 	"os"
 	"strings"
 	"testing"
@@ -104,7 +103,8 @@ func migrated(t *testing.T, release string) (state accounting.State, keys map[st
 			t.Fatalf("loaded: %t, cluster %d", ok, clusterID)
 		}
 		state = loaded
-		check(t, errors.Join(store.Save(state, clusterID), store.Close()))
+		check(t, store.Save(state, clusterID))
+		store.Close()
 	}
 	keys = map[string]accounting.Entry{}
 	for key, entry := range state.Index.Range([]byte{0}, nil) {

@@ -1,58 +1,117 @@
 package checkpoint
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"io/fs"
 	"math"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime/debug"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/options"
 	"github.com/dgraph-io/badger/v4/table"
 	"github.com/dgraph-io/ristretto/v2/z"
-	"go.uber.org/zap"
 )
 
-const (
-	blockBytes = 64 << 10
-	// Writing out a table keeps a core in page faults, and holds up a collection
-	// that needs to stop the world. A small one does so only briefly.
-	memTableBytes = 1 << 20
-	logBytes      = 2 * memTableBytes // badger's choice for a write-ahead log
-)
+// Formats 1 and 2 kept the head and the log's blocks in a generation: a badger
+// database in a directory of its own. This file only reads and deletes those.
 
-var errLogDamaged = errors.New("another program has cut short or deleted its write-ahead log")
+const memTableBytes = 1 << 20 // as they were written
 
-// badgerOptions suit a log that is written once and read once.
-func badgerOptions(path string, log *zap.Logger) badger.Options {
-	return badger.DefaultOptions(path).
-		WithLogger(badgerLog{log.Sugar()}).
-		WithMetricsEnabled(false).
-		WithBypassLockGuard(true). // the data directory is locked
-		WithDetectConflicts(false).
-		WithSyncWrites(true).
-		WithMemTableSize(memTableBytes).
-		WithNumMemtables(2).
-		WithValueThreshold(2 * blockBytes). // nothing goes to the value log
-		WithValueLogFileSize(1 << 20).
-		WithCompression(options.None).
-		WithBlockCacheSize(0).
-		WithNumCompactors(0).
-		WithNumLevelZeroTablesStall(math.MaxInt32)
+// Only files with these names are ever deleted.
+var generationFile = regexp.MustCompile(`^(\d+\.(sst|vlog|mem)|MANIFEST|MANIFEST-REWRITE|KEYREGISTRY|REWRITE-KEYREGISTRY|DISCARD|PROBE)$`)
+
+// generations returns the paths of the generations in dir, newest first.
+func generations(dir string) []string {
+	names, _ := fs.Glob(os.DirFS(dir), fileName+"-"+strings.Repeat("[0-9]", 8))
+	for i, name := range names {
+		names[i] = filepath.Join(dir, name)
+	}
+	slices.Reverse(names)
+	return names
 }
 
-// badgerLog keeps badger's messages at debug level. What matters in them comes
-// back as an error.
-type badgerLog struct{ *zap.SugaredLogger }
+// removeGenerations deletes badger's files, and each directory that is then empty.
+func removeGenerations(dir string) {
+	for _, path := range generations(dir) {
+		entries, _ := os.ReadDir(path)
+		for _, entry := range entries {
+			if generationFile.MatchString(entry.Name()) {
+				_ = os.Remove(filepath.Join(path, entry.Name()))
+			}
+		}
+		_ = syscall.Rmdir(path)
+	}
+}
 
-func (l badgerLog) Errorf(format string, args ...any)   { l.Debugf(format, args...) }
-func (l badgerLog) Warningf(format string, args ...any) { l.Debugf(format, args...) }
-func (l badgerLog) Infof(format string, args ...any)    { l.Debugf(format, args...) }
+// readGeneration fails with fs.ErrNotExist if path holds no database.
+func (s *Store) readGeneration(path string) (c contents, err error) {
+	if _, err := os.Stat(filepath.Join(path, badger.ManifestFilename)); err != nil {
+		return c, err
+	}
+	unclosed, err := tidyLogs(path)
+	if err == nil && unclosed { // badger then writes a table
+		err = s.dir.checkRoom(0)
+	}
+	if err != nil {
+		return c, err
+	}
+	o := badger.DefaultOptions(path).WithReadOnly(!unclosed).WithLogger(nil).WithMetricsEnabled(false).
+		WithBypassLockGuard(true). // the data directory is locked
+		WithMemTableSize(memTableBytes).WithValueThreshold(2 * blockBytes).WithValueLogFileSize(1 << 20).
+		WithCompression(options.None).WithBlockCacheSize(0).WithNumCompactors(0).WithNumLevelZeroTablesStall(math.MaxInt32)
+	var db *badger.DB
+	if err := guarded(func() (err error) {
+		if err = checkTables(o); err == nil {
+			db, err = badger.Open(o)
+		}
+		return err
+	}); err != nil {
+		return c, corrupt(err)
+	}
+	defer func() { _ = guarded(db.Close) }()
+	err = guarded(func() error {
+		return db.View(func(txn *badger.Txn) (err error) {
+			c, err = readBlocks(txn)
+			return err
+		})
+	})
+	return c, err
+}
+
+func readBlocks(txn *badger.Txn) (contents, error) {
+	appendValue := func(to, key []byte) ([]byte, error) {
+		item, err := txn.Get(key)
+		if err == nil {
+			err = item.Value(func(value []byte) error { to = append(to, value...); return nil })
+		}
+		return to, err
+	}
+	stored, err := appendValue(nil, []byte("head"))
+	if errors.Is(err, badger.ErrKeyNotFound) {
+		return contents{}, errors.New("it has no complete save")
+	}
+	h, headErr := decodeHead(stored)
+	if err := cmp.Or(err, headErr); err != nil {
+		return contents{}, err
+	}
+	var log []byte
+	for n := range h.Length {
+		if log, err = appendValue(log, binary.BigEndian.AppendUint32([]byte("block"), n)); err != nil {
+			return contents{}, corrupt(err)
+		}
+	}
+	return readLog(h, bytes.NewReader(log), int64(len(log)))
+}
 
 // guarded turns a panic or a fault in a memory map into an error, and drops
 // the stack traces that badger puts in both.
@@ -85,7 +144,7 @@ func checkTables(o badger.Options) error {
 	}
 	for id, about := range manifest.Tables {
 		if about.Level != 0 || about.Compression != options.None {
-			return errors.New("it has tables of a kind that this quotaproxy does not write")
+			return errors.New("it has tables of a kind that quotaproxy never wrote")
 		}
 		if err := checkTable(table.NewFilename(id, o.Dir)); err != nil {
 			return err
@@ -105,30 +164,6 @@ func checkTable(path string) error {
 		return err
 	}
 	return t.VerifyChecksum()
-}
-
-// secureLog makes the next write to the newest write-ahead log safe. badger maps
-// it as a sparse file, and a page with no disk behind it would kill the process.
-func secureLog(path string) error {
-	entries, err := os.ReadDir(path)
-	if err != nil {
-		return err
-	}
-	for _, entry := range slices.Backward(entries) {
-		if filepath.Ext(entry.Name()) != ".mem" || !generationFile.MatchString(entry.Name()) {
-			continue
-		}
-		file, err := os.OpenFile(filepath.Join(path, entry.Name()), os.O_RDWR, 0)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		if info, err := file.Stat(); err != nil || info.Size() != logBytes {
-			return cmp.Or(err, errLogDamaged)
-		}
-		return allocate(file, logBytes)
-	}
-	return errLogDamaged
 }
 
 // tidyLogs reports whether the database has write-ahead logs to replay, which
@@ -153,9 +188,9 @@ func tidyLogs(path string) (unclosed bool, err error) {
 			if err := os.Remove(filepath.Join(path, entry.Name())); err != nil {
 				return false, err
 			}
-		case kind == ".mem" && info.Size() > logBytes:
+		case kind == ".mem" && info.Size() > 2*memTableBytes:
 			// badger ends the process if a log overflows its table.
-			return false, fmt.Errorf("%s is larger than any that this quotaproxy writes", entry.Name())
+			return false, fmt.Errorf("%s is larger than any that quotaproxy wrote", entry.Name())
 		case kind == ".mem":
 			unclosed = true
 		}

@@ -13,7 +13,7 @@ import (
 
 const victimDir = "CHECKPOINT_TEST_VICTIM_DIR"
 
-// crashStory has saves of one block and of several, and wears generations out.
+// crashStory has saves of one block and of several, and wears files out.
 func crashStory() func() accounting.State {
 	story := newStory(25_000)
 	return func() accounting.State {

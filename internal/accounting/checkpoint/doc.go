@@ -2,17 +2,13 @@
 // with etcd rather than read every value again. It is only a warm start: any
 // fault costs the checkpoint and nothing else.
 //
-// A generation is one badger database in its own directory. It holds a log of
-// records, cut into blocks, and a head. The first save writes a record for
-// every key, and later ones append what changed. The head is written last and
-// names the blocks that count, their checksum and their revision, so a save of
-// any size is atomic. Once the log is much longer than the ledger, the next
-// generation starts afresh and the old one is deleted.
+// The checkpoint is one file: a head, and then a log of records. The first save
+// writes a record for every key, and later ones append what changed. The head
+// gives the length of the log that counts, its checksum and its revision. It is
+// written last and fits in one sector, so a save of any size is atomic. Once the
+// log is much longer than the ledger, a new file takes the place of the old.
 //
-// badger's own compaction is off, since generations do its job. It writes
-// through memory maps from goroutines of its own, where a full disk is a
-// signal that kills the process. Without compaction it writes only when asked
-// to. Each write follows a check for room, and goes to a log whose room is
-// already taken. That leaves the moments when badger turns a log into a table:
-// it creates and fills those files in one step, so only the check covers them.
+// The file is written by plain system calls, which return an error when the disk
+// is full or broken. A store that writes through memory maps would get a signal
+// there that kills the proxy, and no check for room beforehand can rule that out.
 package checkpoint

@@ -15,22 +15,22 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
-// formatVersion is the first four bytes of the head, in every version. Format 2
-// is format 1 with recordHistory and recordLabels.
-const formatVersion = 2
+// formatVersion is in the head, which has the same layout in every version. Format 2
+// is format 1 with recordHistory and recordLabels. Format 3 is format 2 in a plain file.
+const formatVersion = 3
 
-var (
-	headKey    = []byte("head")
-	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+const (
+	headBytes  = 32
+	blockBytes = 64 << 10 // of the log, in one write
 )
 
-func blockKey(n uint32) []byte { return binary.BigEndian.AppendUint32([]byte("block"), n) }
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // head is stored big-endian, followed by its own CRC-32C.
 type head struct {
 	Version   uint32
-	Blocks    uint32
-	Checksum  uint32 // CRC-32C of the blocks, in order
+	Length    uint32 // of the log, in bytes; before format 3, in blocks
+	Checksum  uint32 // CRC-32C of the log
 	Revision  int64
 	ClusterID uint64
 }
@@ -42,13 +42,11 @@ func (h head) encode() []byte {
 
 func decodeHead(b []byte) (head, error) {
 	var h head
-	if len(b) >= 4 {
-		if version := binary.BigEndian.Uint32(b); version > formatVersion {
-			return h, fmt.Errorf("it has the newer format %d, and this quotaproxy reads format %d", version, formatVersion)
-		}
-	}
 	if _, err := binary.Decode(b, binary.BigEndian, &h); err != nil || !slices.Equal(b, h.encode()) {
 		return h, corrupt(errors.New("the head fails its checksum"))
+	}
+	if h.Version > formatVersion {
+		return h, fmt.Errorf("it has the newer format %d, and this quotaproxy reads format %d", h.Version, formatVersion)
 	}
 	return h, nil
 }
@@ -67,6 +65,31 @@ const (
 	recordHistory        = 6 // see history.go
 	recordLabels         = 7 // see labels.go
 )
+
+// encodeChanges passes write the records that turn saved into state, about a
+// block at a time. It calls pause between blocks.
+func encodeChanges(saved, state accounting.State, pause func(), write func(block []byte) error) error {
+	var e encoder
+	for change := range accounting.Diff(saved.Index, state.Index) {
+		if e.change(change); len(e.buf) >= blockBytes {
+			if err := write(e.buf); err != nil {
+				return err
+			}
+			e.buf = e.buf[:0]
+			pause()
+		}
+	}
+	if !maps.Equal(saved.Floors, state.Floors) || !maps.Equal(saved.Quotas, state.Quotas) {
+		e.floors(state.Floors)
+		e.quotas(state.Quotas)
+	}
+	e.labels(saved.Labels, state.Labels)
+	e.history(saved.History, state.History)
+	if len(e.buf) == 0 {
+		return nil
+	}
+	return write(e.buf)
+}
 
 // encoder appends records to buf.
 type encoder struct {

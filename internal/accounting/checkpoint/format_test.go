@@ -2,12 +2,19 @@ package checkpoint
 
 import (
 	"bytes"
+	"encoding/binary"
 	"encoding/hex"
 	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/dgraph-io/badger/v4"
+	"github.com/dgraph-io/badger/v4/options"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
@@ -27,6 +34,9 @@ var version2 = map[string]string{
 	"block\x00\x00\x00\x01": version1["block\x00\x00\x00\x01"] + "061204060600",
 	"head":                  "00000002" + "00000002" + "2cd77b9c" + "0000000000000009" + "fedcba9876543210" + "61292dce",
 }
+
+var version3 = "00000003" + "0000005b" + "2cd77b9c" + "0000000000000009" + "fedcba9876543210" + "b6484a55" +
+	version2["block\x00\x00\x00\x00"] + version2["block\x00\x00\x00\x01"]
 
 func goldenSaves() (first, second accounting.State) {
 	first = accounting.State{
@@ -49,66 +59,100 @@ func goldenSaves() (first, second accounting.State) {
 	return first, second
 }
 
-// plant writes a checkpoint from its raw content.
-func plant(t *testing.T, content map[string]string, edit func(key string, value []byte)) string {
+func unhex(t *testing.T, text string) []byte {
+	value, err := hex.DecodeString(text)
+	must(t, err)
+	return value
+}
+
+// plantFile returns a data directory whose file has the given content.
+func plantFile(t *testing.T, content []byte) string {
 	dir := t.TempDir()
-	s, _ := open(t, dir)
-	must(t, s.nextGeneration())
-	for key, text := range content {
-		value, err := hex.DecodeString(text)
-		must(t, err)
-		edit(key, value)
-		must(t, s.current.put([]byte(key), value))
-	}
-	must(t, s.Close())
+	must(t, os.WriteFile(filepath.Join(dir, fileName), content, 0o600))
 	return dir
 }
 
-func TestWritesVersion2(t *testing.T) {
+// plantGeneration returns data directories with a generation of the given
+// content: one that was closed, and one as a crash leaves it.
+func plantGeneration(t *testing.T, content map[string]string) (closed, crashed string) {
+	closed, crashed = t.TempDir(), t.TempDir()
+	path := filepath.Join(closed, "quotaproxy-checkpoint-00000001")
+	db, err := badger.Open(badger.DefaultOptions(path).WithLogger(nil).WithSyncWrites(true).WithNumCompactors(0).WithBlockCacheSize(0).
+		WithMemTableSize(memTableBytes).WithValueThreshold(2 * blockBytes).WithValueLogFileSize(1 << 20).WithCompression(options.None))
+	must(t, err)
+	for _, key := range slices.Sorted(maps.Keys(content)) {
+		must(t, db.Update(func(txn *badger.Txn) error { return txn.Set([]byte(key), unhex(t, content[key])) }))
+	}
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(time.Millisecond) {
+		if logs, _ := filepath.Glob(filepath.Join(path, "*.mem")); len(logs) == 1 {
+			break
+		} else if time.Now().After(deadline) {
+			t.Fatal("badger wrote no table")
+		}
+	}
+	must(t, os.CopyFS(crashed, os.DirFS(closed)))
+	must(t, db.Close())
+	return closed, crashed
+}
+
+// asVersion2 cuts a file into the content of a generation.
+func asVersion2(t *testing.T, path string) map[string]string {
+	file, err := os.ReadFile(path)
+	must(t, err)
+	h, err := decodeHead(file[:headBytes])
+	must(t, err)
+	content := map[string]string{}
+	h.Version, h.Length = 2, 0
+	for block := range slices.Chunk(file[headBytes:], blockBytes) {
+		content[string(binary.BigEndian.AppendUint32([]byte("block"), h.Length))] = hex.EncodeToString(block)
+		h.Length++
+	}
+	content["head"] = hex.EncodeToString(h.encode())
+	return content
+}
+
+func TestWritesVersion3(t *testing.T) {
 	s, _ := open(t, t.TempDir())
 	first, second := goldenSaves()
 	must(t, s.Save(first, clusterID))
 	must(t, s.Save(second, clusterID))
-	got := map[string]string{}
-	must(t, s.current.db.View(func(txn *badger.Txn) error {
-		entries := txn.NewIterator(badger.DefaultIteratorOptions)
-		defer entries.Close()
-		for entries.Rewind(); entries.Valid(); entries.Next() {
-			value, err := entries.Item().ValueCopy(nil)
-			must(t, err)
-			got[string(entries.Item().Key())] = hex.EncodeToString(value)
-		}
-		return nil
-	}))
-	if fmt.Sprint(got) != fmt.Sprint(version2) {
-		t.Errorf("wrote %#v", got)
+	if got, err := os.ReadFile(s.path); hex.EncodeToString(got) != version3 {
+		t.Errorf("wrote %x, %v", got, err)
 	}
 }
 
 func TestReadsEveryVersion(t *testing.T) {
 	_, want := goldenSaves()
-	wantLoad(t, plant(t, version2, func(string, []byte) {}), want)
-	want.History = accounting.History{}
-	wantLoad(t, plant(t, version1, func(string, []byte) {}), want)
+	wantLoad(t, plantFile(t, unhex(t, version3)), want)
+	for _, content := range []map[string]string{version2, version1} {
+		closed, crashed := plantGeneration(t, content)
+		wantLoad(t, closed, want)
+		wantLoad(t, crashed, want)
+		want.History = accounting.History{}
+	}
+}
+
+func TestTheFirstSaveReplacesAGeneration(t *testing.T) {
+	dir, _ := plantGeneration(t, version2)
+	s, _ := open(t, dir)
+	state := newStory(10).next(10)
+	must(t, s.Save(state, clusterID))
+	s.Close()
+	if left, _ := os.ReadDir(dir); len(left) != 1 {
+		t.Errorf("the directory holds %v", left)
+	}
+	wantLoad(t, dir, state)
 }
 
 func TestSaysWhyItCannotLoad(t *testing.T) {
-	for _, c := range []struct {
-		key  string
-		at   int
-		want string
-	}{
-		{"head", 3, "newer format 3"},
-		{"head", 19, "head fails its checksum"},
-		{"block\x00\x00\x00\x01", 5, "log fails its checksum"},
-	} {
-		s, logs := open(t, plant(t, version2, func(key string, value []byte) {
-			if key == c.key {
-				value[c.at]++
-			}
-		}))
-		if _, _, ok := s.Load(); ok || !strings.Contains(fmt.Sprint(logs.FilterFieldKey("error").All()[0].ContextMap()), c.want) || metric(t, s, "failures_total") != 1 {
-			t.Errorf("ok = %t, want a failure that says %q; log: %v", ok, c.want, logs.All())
+	for at, want := range map[int]string{3: "newer format", 19: "head fails its checksum", headBytes + 5: "log fails its checksum"} {
+		content := unhex(t, version3)
+		if content[at]++; at == 3 {
+			content = head{Version: formatVersion + 1}.encode()
+		}
+		s, logs := open(t, plantFile(t, content))
+		if _, _, ok := s.Load(); ok || !strings.Contains(fmt.Sprint(logs.FilterFieldKey("error").All()[0].ContextMap()), want) || metric(t, s, "failures_total") != 1 {
+			t.Errorf("ok = %t, want a failure that says %q; log: %v", ok, want, logs.All())
 		}
 	}
 }

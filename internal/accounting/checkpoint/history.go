@@ -15,9 +15,6 @@ import (
 //   - its revision, less that of the remnant before it in the record;
 //   - its bytes, and its footprint less its bytes.
 
-// remnantBytes is about what one remnant takes in the log.
-const remnantBytes = 8
-
 // keptRemnants is how many remnants of now the log already has.
 func keptRemnants(saved, now accounting.History) int {
 	if now.Extends(saved) {

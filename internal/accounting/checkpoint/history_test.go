@@ -23,30 +23,27 @@ func TestHistoryIsAppendedUntilItIsCompacted(t *testing.T) {
 	dir := t.TempDir()
 	s, _ := open(t, dir)
 	var state accounting.State
-	save := func() (blocks uint32) {
-		var before uint32
-		if s.current != nil {
-			before = s.current.head.Blocks
-		}
+	save := func() (bytes int64) {
+		before := sizeOf(s.path)
 		state = accounting.State{Index: ledger.Index().Clone(), Revision: ledger.Revision(), History: ledger.History()}
 		must(t, s.Save(state, clusterID))
-		return s.current.head.Blocks - before
+		return sizeOf(s.path) - before
 	}
 	write(40_000)
-	if blocks := save(); blocks < 2 {
-		t.Fatalf("the history fits in %d block, so the next check proves nothing", blocks)
+	if bytes := save(); bytes < blockBytes {
+		t.Fatalf("the history fits in %d bytes, so the next check proves nothing", bytes)
 	}
 	write(10)
-	if blocks := save(); blocks != 1 {
-		t.Errorf("ten events took %d blocks", blocks)
+	if bytes := save(); bytes <= 0 || bytes > 1000 || s.freshLength == s.saved.head.Length {
+		t.Errorf("ten events took %d bytes", bytes)
 	}
-	if blocks := save(); blocks != 0 {
-		t.Errorf("no event took %d blocks", blocks)
+	if bytes := save(); bytes != 0 {
+		t.Errorf("no event took %d bytes", bytes)
 	}
 	ledger.Compact(39_000)
 	save()
 	write(10)
 	save()
-	must(t, s.Close())
+	s.Close()
 	wantLoad(t, dir, state)
 }

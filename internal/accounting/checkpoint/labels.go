@@ -6,9 +6,6 @@ import "github.com/quotaproxy/quotaproxy/internal/keyspace"
 // changed. Each is its name, a count, and the key and value of every label that
 // it now has. A count of 0 takes the namespace out.
 
-// labelledBytes is about what one namespace takes in the log.
-const labelledBytes = 64
-
 // labels writes what turns saved into now, if they differ.
 func (e *encoder) labels(saved, now keyspace.Labels) {
 	changed := keyspace.Labels{}

@@ -17,16 +17,14 @@ func TestSavesOnlyTheLabelsThatChanged(t *testing.T) {
 		state.Labels[fmt.Sprint("namespace-", n)] = map[string]string{"example.com/team": fmt.Sprint("team-", n%100), "plan": ""}
 	}
 	must(t, s.Save(state, clusterID))
-	whole := s.current.head.Blocks
+	whole := sizeOf(s.path)
 
 	state.Labels = maps.Clone(state.Labels)
 	state.Labels["namespace-1"] = map[string]string{"plan": "large"}
 	delete(state.Labels, "namespace-2")
-	must(t, s.Save(state, clusterID))
-	must(t, s.Save(state, clusterID))
-	if more := s.current.head.Blocks - whole; whole < 2 || more != 1 {
-		t.Errorf("all labels took %d blocks, and two changes %d", whole, more)
+	if more := appended(t, s, state) + appended(t, s, state); whole < blockBytes || more == 0 || more > 100 {
+		t.Errorf("all labels took %d bytes, and two changes %d", whole, more)
 	}
-	must(t, s.Close())
+	s.Close()
 	wantLoad(t, dir, state)
 }

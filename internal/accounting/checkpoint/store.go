@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"path/filepath"
 	"sync/atomic"
 	"time"
 
@@ -34,18 +36,20 @@ type Store struct {
 	failures prometheus.Counter
 	closing  atomic.Bool
 
-	dir        directory
-	current    *generation // nil until the first save
-	standing   string      // the path of the generation that holds the last save
-	complained time.Time   // zero unless saves are failing
+	dir         directory
+	path        string    // of the file
+	saved       contents  // by this run
+	freshLength uint32    // of the log, when the file was new
+	complained  time.Time // zero unless saves are failing
 }
 
 // Open takes dir for this process, and creates it if need be. Its only error
 // is ErrLocked: any other fault is logged, and each save tries again.
 func Open(dir string, log *zap.Logger) (*Store, error) {
 	s := &Store{
-		log: log.With(zap.String("data_dir", dir)),
-		dir: directory{path: dir, freeBytes: freeBytes},
+		log:  log.With(zap.String("data_dir", dir)),
+		dir:  directory{path: dir, freeBytes: freeBytes},
+		path: filepath.Join(dir, fileName),
 		revision: prometheus.NewGauge(prometheus.GaugeOpts{
 			Name: "quotaproxy_checkpoint_revision",
 			Help: "The etcd revision of the checkpoint on disk, or 0 if there is none.",
@@ -76,27 +80,26 @@ func (s *Store) Collect(to chan<- prometheus.Metric) {
 // If there is none that it can use, it logs why and ok is false. Whether the
 // state is of etcd's present history is for the follower to find out.
 func (s *Store) Load() (state accounting.State, clusterID uint64, ok bool) {
-	if s.dir.lock == nil || s.current != nil {
+	if s.dir.lock == nil {
 		return accounting.State{}, 0, false
 	}
 	began := time.Now()
-	numbers, err := s.dir.generations()
-	s.report(err)
-	for _, number := range numbers {
-		path := s.dir.generationPath(number)
-		state, h, err := s.loadGeneration(path)
+	// The first save deletes generations, so one that exists was left by a rollback and is newer.
+	for _, path := range append(generations(s.dir.path), s.path) {
+		read := s.readGeneration
+		if path == s.path {
+			read = readFile
+		}
+		c, err := read(path)
 		if err == nil {
-			s.standing = path
-			s.revision.Set(float64(h.Revision))
-			s.log.Info("loaded the checkpoint", zap.Int64("revision", h.Revision), zap.Int("keys", state.Index.Len()), zap.Duration("took", time.Since(began)))
-			return state, h.ClusterID, true
+			s.revision.Set(float64(c.head.Revision))
+			s.log.Info("loaded the checkpoint", zap.Int64("revision", c.head.Revision), zap.Int("keys", c.state.Index.Len()), zap.Duration("took", time.Since(began)))
+			return c.state, c.head.ClusterID, true
 		}
-		if errors.Is(err, errUnfinished) {
-			s.log.Info("passing over a checkpoint", zap.String("path", path), zap.Error(err))
-			continue
+		if !errors.Is(err, fs.ErrNotExist) {
+			s.failures.Inc()
+			s.log.Warn("cannot use the checkpoint", zap.String("path", path), zap.Error(err))
 		}
-		s.failures.Inc()
-		s.log.Warn("cannot use the checkpoint", zap.String("path", path), zap.Error(err))
 	}
 	s.log.Info("no checkpoint to start from: the ledger will be built from etcd")
 	return accounting.State{}, 0, false
@@ -106,7 +109,10 @@ func (s *Store) Load() (state accounting.State, clusterID uint64, ok bool) {
 // must not change afterwards. If it fails, the last save still stands, unless
 // the disk had room for only one of the two.
 func (s *Store) Save(state accounting.State, clusterID uint64) error {
-	err := s.write(state, clusterID)
+	err := s.dir.hold()
+	if err == nil && !s.appendTo(state, clusterID) {
+		err = s.rewrite(state, clusterID)
+	}
 	s.report(err)
 	if err != nil {
 		return fmt.Errorf("save the checkpoint: %w", err)
@@ -117,20 +123,6 @@ func (s *Store) Save(state accounting.State, clusterID uint64) error {
 		s.log.Info("the checkpoint is being saved again")
 	}
 	return nil
-}
-
-func (s *Store) write(state accounting.State, clusterID uint64) error {
-	if err := s.dir.hold(); err != nil {
-		return err
-	}
-	if g := s.current; g != nil {
-		if w := g.weigh(state); g.suits(w) {
-			if err := g.save(state, w, clusterID, s.pause()); !errors.Is(err, errFull) {
-				return err
-			}
-		}
-	}
-	return s.rewrite(state, clusterID)
 }
 
 // pause returns the pause between a save's blocks. Shutdown has no time for it.
@@ -167,11 +159,4 @@ func (s *Store) Run(ctx context.Context, source Source) {
 }
 
 // Close gives the directory up.
-func (s *Store) Close() (err error) {
-	if s.current != nil {
-		err = s.current.close()
-	}
-	s.current = nil
-	s.dir.release()
-	return err
-}
+func (s *Store) Close() { s.dir.release() }

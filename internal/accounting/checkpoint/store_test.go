@@ -37,7 +37,7 @@ func open(t testing.TB, dir string) (*Store, *observer.ObservedLogs) {
 	core, logs := observer.New(zap.InfoLevel)
 	s, err := Open(dir, zap.New(core))
 	must(t, err)
-	t.Cleanup(func() { _ = s.Close() })
+	t.Cleanup(s.Close)
 	return s, logs
 }
 
@@ -100,7 +100,7 @@ func wantLoad(t testing.TB, dir string, want accounting.State) {
 		t.Fatalf("Load: cluster %x, ok %t; log: %v", id, ok, logs.All())
 	}
 	wantState(t, got, want)
-	must(t, s.Close())
+	s.Close()
 }
 
 func metric(t *testing.T, s *Store, name string) float64 {
@@ -133,7 +133,7 @@ func files(t testing.TB, dir string) (paths []string, size int64) {
 func TestLoadsWhatWasSaved(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "new", "data")
 	story := newStory(20_000)
-	// One key spans several blocks, and is far past badger's limit for a key.
+	// One key spans several blocks.
 	story.state.Index.Set(bytes.Repeat([]byte{0xff, 0}, 700_000), accounting.Entry{Size: 1_400_000, ModRevision: 1})
 	for round := range 3 {
 		s, _ := open(t, dir)
@@ -146,30 +146,39 @@ func TestLoadsWhatWasSaved(t *testing.T) {
 		if got := metric(t, s, "revision"); got != float64(story.state.Revision) {
 			t.Errorf("revision metric = %v, want %d", got, story.state.Revision)
 		}
-		must(t, s.Close())
+		s.Close()
 		wantLoad(t, dir, story.state)
 	}
-	generations, _ := filepath.Glob(filepath.Join(dir, "*"))
-	if len(generations) != 1 {
-		t.Fatalf("generations: %v, want one", generations)
+	paths, _ := files(t, dir)
+	if len(paths) != 1 {
+		t.Fatalf("files: %v, want one", paths)
 	}
-	for _, path := range []string{dir, generations[0]} {
-		if info, err := os.Stat(path); err != nil || info.Mode().Perm() != 0o700 {
-			t.Errorf("%s: %v, %v; want mode 0700", path, info.Mode(), err)
+	for path, mode := range map[string]fs.FileMode{dir: 0o700, paths[0]: 0o600} {
+		if info, err := os.Stat(path); err != nil || info.Mode().Perm() != mode {
+			t.Errorf("%s: %v, %v; want mode %v", path, info.Mode(), err, mode)
 		}
 	}
+}
+
+// appended saves state, and returns how many bytes that adds to the same file.
+func appended(t *testing.T, s *Store, state accounting.State) int64 {
+	t.Helper()
+	before, err := os.Stat(s.path)
+	must(t, errors.Join(err, s.Save(state, clusterID)))
+	after, err := os.Stat(s.path)
+	if must(t, err); !os.SameFile(before, after) {
+		t.Fatal("the file was written anew")
+	}
+	return after.Size() - before.Size()
 }
 
 func TestSavesOnlyWhatChanged(t *testing.T) {
 	s, _ := open(t, t.TempDir())
 	story := newStory(50_000)
 	must(t, s.Save(story.next(50_000), clusterID))
-	first, blocks := s.current, s.current.head.Blocks
 	state := story.next(10)
-	must(t, s.Save(state, clusterID))
-	must(t, s.Save(state, clusterID))
-	if s.current != first || first.head.Blocks != blocks+1 || blocks < 2 {
-		t.Errorf("%d blocks became %d in %s", blocks, s.current.head.Blocks, s.current.path)
+	if changed, same := appended(t, s, state), appended(t, s, state); changed == 0 || changed > 1000 || same != 0 {
+		t.Errorf("ten changes took %d bytes, and none %d", changed, same)
 	}
 }
 
@@ -182,11 +191,11 @@ func TestDiskUseFollowsLiveKeys(t *testing.T) {
 		state := story.next(2000)
 		must(t, s.Save(state, clusterID))
 		written += 1400 * 40
-		if s.current.weights.log > 2*slackBytes {
-			t.Fatalf("the log weighs %d for %d keys", s.current.weights.log, state.Index.Len())
+		if sizeOf(s.path) > 2*slackBytes {
+			t.Fatalf("the log takes %d bytes for %d keys", sizeOf(s.path), state.Index.Len())
 		}
 	}
-	must(t, s.Close())
+	s.Close()
 	if _, size := files(t, dir); size > 3<<20 {
 		t.Errorf("%d bytes on disk after about %d were written", size, written)
 	}
@@ -203,7 +212,7 @@ func TestRunSavesFromTimeToTimeAndAtItsEnd(t *testing.T) {
 		cancel()
 		return story.next(20), clusterID, true
 	})
-	must(t, s.Close())
+	s.Close()
 	if story.state.Revision != 2 {
 		t.Errorf("Run made %d saves, want 2", story.state.Revision)
 	}
@@ -216,7 +225,7 @@ func TestDirectoryInUse(t *testing.T) {
 	if _, err := Open(dir, zap.NewNop()); !errors.Is(err, ErrLocked) || !strings.Contains(err.Error(), dir) {
 		t.Errorf("second Open = %v", err)
 	}
-	must(t, first.Close())
+	first.Close()
 	open(t, dir)
 }
 
@@ -232,7 +241,7 @@ func TestForeignFilesStay(t *testing.T) {
 		s, _ := open(t, dir)
 		s.Load()
 		must(t, s.Save(story.next(50), clusterID))
-		must(t, s.Close())
+		s.Close()
 	}
 	wantLoad(t, dir, story.state)
 	for _, name := range foreign {
@@ -250,7 +259,7 @@ func TestFullDiskCostsOnlyTheSave(t *testing.T) {
 	checks := 0
 	s.dir.freeBytes = func(string) (int64, error) {
 		checks++
-		return minFreeBytes + 1 - int64(checks), nil // full after the first block
+		return minFreeBytes + 2*blockBytes/int64(checks*checks), nil // full after the first block
 	}
 	for range 3 {
 		if err := s.Save(story.next(20_000), clusterID); err == nil || !strings.Contains(err.Error(), "disk is full") {
@@ -262,11 +271,11 @@ func TestFullDiskCostsOnlyTheSave(t *testing.T) {
 	}
 	s.dir.freeBytes = freeBytes
 	must(t, s.Save(story.next(1), clusterID))
-	must(t, s.Close())
+	s.Close()
 	wantLoad(t, dir, story.state)
 }
 
-func TestALogCutShortCostsOneSave(t *testing.T) {
+func TestAFileCutShortIsWrittenAnew(t *testing.T) {
 	dir := t.TempDir()
 	s, _ := open(t, dir)
 	story := newStory(1000)
@@ -275,11 +284,8 @@ func TestALogCutShortCostsOneSave(t *testing.T) {
 	for _, path := range paths {
 		must(t, os.Truncate(path, 0))
 	}
-	if err := s.Save(story.next(1000), clusterID); !errors.Is(err, errLogDamaged) {
-		t.Fatalf("Save = %v", err)
-	}
 	must(t, s.Save(story.next(10), clusterID))
-	must(t, s.Close())
+	s.Close()
 	wantLoad(t, dir, story.state)
 }
 
@@ -300,31 +306,27 @@ func TestUnusableDirectoryIsTriedAgain(t *testing.T) {
 	if _, err := Open(dir, zap.NewNop()); !errors.Is(err, ErrLocked) {
 		t.Errorf("the directory was made again but not locked: %v", err)
 	}
-	must(t, s.Close())
+	s.Close()
 	wantLoad(t, dir, story.state)
 }
 
 func TestDamageNeverGivesAWrongState(t *testing.T) {
-	// Both a closed checkpoint and what a crash leaves have tables and logs.
-	story := newStory(3000)
+	story, plain := newStory(3000), t.TempDir()
 	huge := make([]byte, memTableBytes+blockBytes)
 	story.state.Index.Set(huge, accounting.Entry{Size: int64(len(huge)), ModRevision: 1})
-	closed, crashed := t.TempDir(), t.TempDir()
-	s, _ := open(t, closed)
+	s, _ := open(t, plain)
 	var states []accounting.State
 	for range 3 {
 		states = append(states, story.next(1000))
 		must(t, s.Save(states[len(states)-1], clusterID))
 	}
-	for deadline := time.Now().Add(time.Minute); ; time.Sleep(time.Millisecond) {
-		if logs, _ := filepath.Glob(filepath.Join(s.current.path, "*.mem")); len(logs) == 1 {
-			break
-		} else if time.Now().After(deadline) {
-			t.Fatal("badger wrote no table")
-		}
-	}
-	must(t, os.CopyFS(crashed, os.DirFS(closed)))
-	must(t, s.Close())
+	s.Close()
+	// Both a closed generation and what a crash leaves have tables and logs.
+	closed, crashed := plantGeneration(t, asVersion2(t, s.path))
+	wantLoad(t, closed, story.state)
+	whole := t.TempDir()
+	must(t, os.CopyFS(whole, os.DirFS(crashed)))
+	wantLoad(t, whole, story.state)
 
 	random := rand.NewChaCha8([32]byte{})
 	damages := map[string]func([]byte) []byte{
@@ -336,7 +338,7 @@ func TestDamageNeverGivesAWrongState(t *testing.T) {
 		"empty":        func([]byte) []byte { return nil },
 	}
 	refused := 0
-	for _, original := range []string{closed, crashed} {
+	for _, original := range []string{plain, closed, crashed} {
 		paths, _ := files(t, original)
 		for _, path := range paths {
 			for _, name := range slices.Sorted(maps.Keys(damages)) {
@@ -354,7 +356,7 @@ func TestDamageNeverGivesAWrongState(t *testing.T) {
 					}
 					fresh := newStory(10).next(10)
 					must(t, s.Save(fresh, clusterID))
-					must(t, s.Close())
+					s.Close()
 					wantLoad(t, dir, fresh)
 				})
 			}
@@ -374,7 +376,8 @@ func BenchmarkMillionKeys(b *testing.B) {
 	dir := b.TempDir()
 	save := func() {
 		s, _ := open(b, dir)
-		must(b, errors.Join(s.Save(state, clusterID), s.Close()))
+		must(b, s.Save(state, clusterID))
+		s.Close()
 	}
 	save()
 	b.Run("save", func(b *testing.B) {

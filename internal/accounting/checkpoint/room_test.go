@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
@@ -22,15 +23,15 @@ func newDisk(t *testing.T, spare int64) *disk {
 	return &disk{t: t, dir: t.TempDir(), capacity: minFreeBytes + spare<<20}
 }
 
-func (d *disk) generations() []string {
+func (d *disk) files() []string {
 	paths, _ := filepath.Glob(filepath.Join(d.dir, "*"))
 	return paths
 }
 
 func (d *disk) free(string) (int64, error) {
 	free := d.capacity
-	for _, path := range d.generations() {
-		free -= diskUse(path)
+	for _, path := range d.files() {
+		free -= sizeOf(path)
 	}
 	return free, nil
 }
@@ -52,9 +53,9 @@ func (d *disk) wantFull(s *Store, state accounting.State) {
 func (d *disk) wantSaved(s *Store, state accounting.State) {
 	d.t.Helper()
 	must(d.t, s.Save(state, clusterID))
-	must(d.t, s.Close())
-	if paths := d.generations(); len(paths) != 1 {
-		d.t.Errorf("generations: %v, want one", paths)
+	s.Close()
+	if paths := d.files(); len(paths) != 1 {
+		d.t.Errorf("files: %v, want one", paths)
 	}
 	wantLoad(d.t, d.dir, state)
 }
@@ -76,7 +77,7 @@ func TestSavesAgainOnceTheKeysThatFilledTheDiskAreDeleted(t *testing.T) {
 		d := newDisk(t, 8)
 		s := d.open()
 		d.wantFull(s, stateOf(1, 12))
-		if paths := d.generations(); len(paths) != 0 {
+		if paths := d.files(); len(paths) != 0 {
 			t.Errorf("a save that cannot fit left %v", paths)
 		}
 		d.wantSaved(s, stateOf(2, 0))
@@ -93,7 +94,7 @@ func TestSavesAgainOnceTheKeysThatFilledTheDiskAreDeleted(t *testing.T) {
 		d := newDisk(t, 20)
 		s := d.open()
 		s.dir.freeBytes = func(path string) (int64, error) {
-			if len(d.generations()) > 0 {
+			if sizeOf(s.path+".new") > 0 {
 				d.capacity = minFreeBytes + 8<<20
 			}
 			return d.free(path)
@@ -103,22 +104,38 @@ func TestSavesAgainOnceTheKeysThatFilledTheDiskAreDeleted(t *testing.T) {
 	})
 	t.Run("before a crash", func(t *testing.T) {
 		d := newDisk(t, 8)
-		unfinished := filepath.Join(d.dir, "quotaproxy-checkpoint-00000001")
-		must(t, os.Mkdir(unfinished, 0o700))
-		must(t, os.WriteFile(filepath.Join(unfinished, "000001.sst"), make([]byte, 8<<20), 0o600))
+		must(t, os.WriteFile(filepath.Join(d.dir, fileName+".new"), make([]byte, 8<<20), 0o600))
 		d.wantSaved(d.open(), stateOf(1, 0))
 	})
 }
 
 func TestTheLastSaveGoesOnlyIfThatMakesRoom(t *testing.T) {
-	d := newDisk(t, 14)
+	d := newDisk(t, 10)
 	first := stateOf(1, 8)
 	d.wantSaved(d.open(), first)
 
 	s := d.open()
 	d.wantFull(s, stateOf(2, 12))
-	must(t, s.Close())
+	s.Close()
 	wantLoad(t, d.dir, first)
 
 	d.wantSaved(d.open(), stateOf(3, 8))
+}
+
+// A limit on the size of files makes the write itself fail, as when another
+// program has taken the room since the check.
+func TestAFailedWriteCostsOnlyTheSave(t *testing.T) {
+	dir, first := t.TempDir(), stateOf(1, 0)
+	s, _ := open(t, dir)
+	must(t, s.Save(first, clusterID))
+	var limit syscall.Rlimit
+	must(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &limit))
+	must(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 2 << 20, Max: limit.Max}))
+	err := s.Save(stateOf(2, 3), clusterID)
+	must(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &limit))
+	if _, size := files(t, dir); !errors.Is(err, syscall.EFBIG) || size > 2<<10 {
+		t.Fatalf("Save = %v, and it left %d bytes", err, size)
+	}
+	s.Close()
+	wantLoad(t, dir, first)
 }
