@@ -26,7 +26,7 @@ type Cluster struct {
 	t        testing.TB
 	mu       sync.Mutex
 	isolated *Member
-	relayed  map[*http.Request]func() // ends a request in progress if it crosses the cut
+	relayed  map[*http.Request]func() bool // ends a request in progress if it crosses the cut
 	links    map[route]*etcdtest.Link
 }
 
@@ -39,7 +39,7 @@ type route struct {
 // StartCluster runs three members and waits until each serves.
 func StartCluster(t testing.TB, options ...EtcdOption) *Cluster {
 	t.Helper()
-	c := &Cluster{t: t, relayed: map[*http.Request]func(){}, links: map[route]*etcdtest.Link{}}
+	c := &Cluster{t: t, relayed: map[*http.Request]func() bool{}, links: map[route]*etcdtest.Link{}}
 	var initial []string
 	for i := range 3 {
 		m := newMember(t, fmt.Sprintf("etcd-%d", i), options)
@@ -99,13 +99,21 @@ func (c *Cluster) Leader() *Member {
 }
 
 // Isolate cuts m off from its peers, and rejoins the member isolated before.
+// It returns once the cut is complete: a stream that is only being ended can still
+// carry the heartbeats by which m would answer a linearizable read.
 func (c *Cluster) Isolate(m *Member) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.isolated = m
-	for _, endIfCut := range c.relayed {
-		endIfCut()
-	}
+	c.t.Helper()
+	etcdtest.Eventually(c.t, "the isolated member's streams to end", func() (err error) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.isolated = m
+		for _, endIfCut := range c.relayed {
+			if endIfCut() {
+				err = errors.New("one is still open")
+			}
+		}
+		return err
+	})
 }
 
 // Heal undoes Isolate.
@@ -140,14 +148,18 @@ func (c *Cluster) relay(to *Member) string {
 		ctx, cancel := context.WithCancel(r.Context())
 		defer cancel()
 		from := r.Header.Get("X-PeerURLs")
-		endIfCut := func() {
-			if c.isolated != nil && (c.isolated == to || c.isolated.PeerURL == from) {
+		endIfCut := func() (cut bool) {
+			if cut = c.isolated != nil && (c.isolated == to || c.isolated.PeerURL == from); cut {
 				cancel()
 			}
+			return cut
 		}
 		c.mu.Lock()
+		if endIfCut() {
+			c.mu.Unlock()
+			panic(http.ErrAbortHandler)
+		}
 		c.relayed[r] = endIfCut
-		endIfCut()
 		c.mu.Unlock()
 		defer func() {
 			c.mu.Lock()
