@@ -90,6 +90,34 @@ func TestTheLinkAndTheBackButton(t *testing.T) {
 	b.expectTrue(`!document.querySelector("dialog").open && document.getElementById("search").value === "tenants/"`)
 }
 
+// On a busy machine the next click, or a refresh, comes before the page has dealt
+// with the last. Here it always does.
+func TestAStepThatOvertakesTheLast(t *testing.T) {
+	t.Parallel()
+	b, _, _ := visit(t, tenants, sized("/t/acme/a", 200), sized("/t/other/a", 300))
+	t.Log("a click right after a sheet has closed")
+	start := b.step()
+	b.click(names)
+	b.expect("#detail-name", "tenants/other")
+	b.run(`addEventListener("popstate", () => document.getElementById("all-rules").click(), {once: true})`)
+	b.key("Escape")
+	b.expect("#detail-name", "Rules")
+	b.closeSheet()
+	if steps := b.step() - start; steps != 0 {
+		t.Errorf("closing the sheet ended %d steps from the list", steps)
+	}
+
+	t.Log("a refresh while Enter waits for its lookup")
+	b.run(`const real = fetch;
+		window.fetch = (url, options) => url.includes("/find?") && !window.answering ?
+			new Promise((_, fail) => options.signal.addEventListener("abort", fail)) : real(url, options)`)
+	b.search("/t/acme/")
+	b.key("Enter")
+	b.run(`window.answering = true`)
+	b.refresh()
+	b.expect("#detail-name", "tenants/acme")
+}
+
 func TestARefreshDisturbsNothing(t *testing.T) {
 	t.Parallel()
 	b, proxy, client := visit(t, tenants, sized("/t/a/k", 3000), sized("/t/b/k", 2000), sized("/t/c/k", 1000))
@@ -109,6 +137,8 @@ func TestARefreshDisturbsNothing(t *testing.T) {
 	// An answer that would move the row arrives between the two halves of a click.
 	write(t, client, sized("/t/b/k", 5000))
 	proxy.Usage()
+	// The page gives up on a press after two seconds, which a busy machine may take for these steps.
+	b.run(`const real = setTimeout; window.setTimeout = (f, millis) => millis === 2000 || real(f, millis)`)
 	b.run(`performance.clearResourceTimings()`)
 	release := b.press(`#groups a[href$="tenants/a"]`)
 	b.refresh()

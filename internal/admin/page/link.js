@@ -50,11 +50,12 @@ let depth = history.state?.depth ?? 0;
 export function leaveSheet() {
   if (depth === 0) return choose(noSheet);
   const {since} = view; // the sheet can change it
-  addEventListener("hashchange", () => choose({since}), {once: true});
+  addEventListener("popstate", () => choose({since}), {once: true});
   history.go(-depth);
 }
 
-addEventListener("hashchange", () => {
+// Not "hashchange", which waits in a queue: a click can overtake it, and a step would then be missed.
+addEventListener("popstate", () => {
   const next = parse(location.href);
   const overList = hasSheet(next) && spell({...next, ...noSheet}) === linkTo({}) && (depth > 0 || !hasSheet(view));
   depth = history.state?.depth ?? (overList ? depth + 1 : 0);

@@ -81,6 +81,16 @@ function draw() {
   byId("previous").disabled = first === 0;
   byId("next").disabled = first + page.length === listed.length;
   byId("previous").hidden = byId("next").hidden = listed.length <= pageSize;
+  if (!pending) openEntered();
+}
+
+// Enter takes effect once its text has been looked up, whichever lookup answers first.
+let entered;
+
+function openEntered() {
+  const only = entered === view.search && (listed.length === 1 ? listed[0] : listed.find((g) => g.name === entered));
+  entered = undefined;
+  if (only) location.hash = linkTo({group: only.name});
 }
 
 const searchKeys = () => lookUp().then(draw);
@@ -111,12 +121,10 @@ for (const button of byId("columns").children) {
   button.addEventListener("click", () => choose({columns: button.dataset.columns, sort: "", reversed: "", page: "1"}));
 }
 box.addEventListener("input", () => choose({search: box.value, page: "1"}));
-box.addEventListener("keydown", async (event) => {
+box.addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || event.isComposing) return;
-  const text = view.search;
-  if (usage && search(usage).pending) await searchKeys();
-  const only = listed.length === 1 ? listed[0] : listed.find((g) => g.name === text);
-  if (only && text === view.search) location.hash = linkTo({group: only.name});
+  entered = view.search;
+  draw();
 });
 byId("previous").addEventListener("click", () => turnPage(-1));
 byId("next").addEventListener("click", () => turnPage(1));
