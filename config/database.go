@@ -13,7 +13,7 @@ const (
 type Database struct {
 	// Mode is "warn" or "hard". Empty means "warn".
 	Mode string `json:"mode,omitempty" yaml:"mode,omitempty"`
-	// Quota is etcd's --quota-backend-bytes, for an etcd that does not report it.
+	// Quota stands in for --quota-backend-bytes where etcd has none, or cannot tell it.
 	Quota *Size `json:"quota,omitempty" yaml:"quota,omitempty"`
 	// TightAt is the part of the quota in use at which the brake sets in. Nil means 75%.
 	TightAt *Percent `json:"tight_at,omitempty" yaml:"tight_at,omitempty"`

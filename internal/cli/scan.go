@@ -189,7 +189,6 @@ func showSuggestion(format *output, stderr io.Writer, read contents) error {
 	return show(format, file, func(w io.Writer, file suggestion) {
 		fmt.Fprintf(w, "# Suggested by quotaproxy scan at revision %d. Every group has room to double,\n# and warn mode refuses nothing.\n", read.revision)
 		fmt.Fprintln(w, "#", coverage)
-		m, _ := read.database.Largest()
-		file.write(w, m.Quota > 0)
+		file.write(w)
 	})
 }

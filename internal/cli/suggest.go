@@ -31,11 +31,8 @@ func newSuggestion(rules []keyspace.Rule) suggestion {
 	return s
 }
 
-func (s suggestion) write(w io.Writer, quotaKnown bool) {
+func (s suggestion) write(w io.Writer) {
 	fmt.Fprintln(w, "# With database.mode hard, the heaviest groups are held back before etcd fills.")
-	if !quotaKnown {
-		fmt.Fprintln(w, "# Before etcd 3.6, also set database.quota to etcd's --quota-backend-bytes.")
-	}
 	encoder := yaml.NewEncoder(w)
 	encoder.SetIndent(2)
 	_ = encoder.Encode(s) // show reports a failed write
@@ -76,7 +73,7 @@ func suggestFromPeaks(cmd *cobra.Command, client *api.Client, format *output, co
 		fmt.Fprintln(w, "# Suggested by quotaproxy usage. Every group has room for twice its peak, and warn mode\n# refuses nothing.")
 		fmt.Fprintln(w, "#", strings.ReplaceAll(watched, "\n", "\n# "))
 		fmt.Fprintln(w, "# The rules select the same keys as the proxy's. Their other limits and overrides, and the\n# proxy's other settings, are not repeated here.")
-		file.write(w, usage.Database != nil && usage.Database.QuotaBytes != nil)
+		file.write(w)
 	})
 }
 

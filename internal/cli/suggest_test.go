@@ -13,7 +13,7 @@ import (
 
 func TestASuggestionThatReadsLabelsLoads(t *testing.T) {
 	var file bytes.Buffer
-	newSuggestion([]keyspace.Rule{{Name: "teams", Kubernetes: &keyspace.Kubernetes{Per: keyspace.PerLabel, Label: "team"}}}).write(&file, true)
+	newSuggestion([]keyspace.Rule{{Name: "teams", Kubernetes: &keyspace.Kubernetes{Per: keyspace.PerLabel, Label: "team"}}}).write(&file)
 	if _, err := config.Parse(file.Bytes()); err != nil {
 		t.Errorf("%v in:\n%s", err, &file)
 	}

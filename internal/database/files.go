@@ -31,7 +31,7 @@ type File struct {
 // target is a member, and a connection that leads to it alone.
 type target struct {
 	*pb.Member
-	direct *upstream.Cluster
+	direct *contact
 	status *pb.StatusResponse
 }
 
@@ -78,20 +78,20 @@ func reachAll(ctx context.Context, cluster *upstream.Cluster) (targets []*target
 
 // reach gives a connection to endpoint to the target that answers there.
 func reach(ctx context.Context, cluster *upstream.Cluster, endpoint string, targets []*target) error {
-	direct, err := cluster.Direct(endpoint)
-	if err != nil {
+	direct := &contact{endpoint: endpoint}
+	if err := direct.connect(cluster); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	status, err := pb.NewMaintenanceClient(direct.Own()).Status(ctx, &pb.StatusRequest{})
+	status, err := direct.status(ctx)
 	for _, t := range targets {
 		if err == nil && t.direct == nil && t.ID == status.Header.MemberId {
 			t.direct, t.status = direct, status
 			return nil
 		}
 	}
-	_ = direct.Close()
+	direct.hangUp()
 	if err != nil {
 		return plain(err)
 	}
@@ -101,7 +101,7 @@ func reach(ctx context.Context, cluster *upstream.Cluster, endpoint string, targ
 func hangUp(targets []*target) {
 	for _, t := range targets {
 		if t.direct != nil {
-			_ = t.direct.Close()
+			t.direct.hangUp()
 		}
 	}
 }
@@ -125,15 +125,15 @@ func (t *target) checkHealth(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	read := &pb.RangeRequest{Key: []byte{0}, CountOnly: true, Serializable: t.IsLearner}
-	if _, err := pb.NewKVClient(t.direct.Own()).Range(ctx, read); err != nil {
+	if _, err := pb.NewKVClient(t.direct).Range(ctx, read); err != nil {
 		return err
 	}
-	status, err := pb.NewMaintenanceClient(t.direct.Own()).Status(ctx, &pb.StatusRequest{})
+	status, err := t.direct.status(ctx)
 	switch {
 	case err != nil:
 		return err
 	case status.Header.MemberId != t.ID:
-		return fmt.Errorf("%s now leads to another member", t.direct.Endpoint())
+		return fmt.Errorf("%s now leads to another member", t.direct.endpoint)
 	case slices.Contains(alarmsIn(status), pb.AlarmType_CORRUPT.String()):
 		return errors.New("etcd has raised its CORRUPT alarm, which freeing space does not mend")
 	}

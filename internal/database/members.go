@@ -19,13 +19,17 @@ func (s *Sampler) list(now time.Time) {
 	s.start(func(ctx context.Context) func() {
 		listed, err := pb.NewClusterClient(s.cluster.Own()).MemberList(ctx, &pb.MemberListRequest{})
 		return func() {
-			if s.listing, s.listGood = false, err == nil; err == nil {
+			// A member that has not started will soon have URLs, and a file.
+			s.listing, s.listGood = false, err == nil && !slices.ContainsFunc(listed.Members, notStarted)
+			if err == nil {
 				s.listed = listed
 				maps.DeleteFunc(s.readings, func(id uint64, _ reading) bool { return !s.isListed(id) })
 			}
 		}
 	})
 }
+
+func notStarted(m *pb.Member) bool { return len(m.ClientURLs) == 0 }
 
 func (s *Sampler) isListed(id uint64) bool {
 	return slices.ContainsFunc(s.listed.GetMembers(), func(m *pb.Member) bool { return m.ID == id })
@@ -59,14 +63,13 @@ func (s *Sampler) keepProbes(endpoints []string) {
 		if slices.Contains(endpoints, endpoint) {
 			continue
 		}
-		if delete(s.probes, endpoint); p.direct != nil {
-			_ = p.direct.Close()
+		if delete(s.probes, endpoint); p.Direct != nil {
+			p.Close() // this ends a call under way, which hangUp would race with
 		}
 	}
 	for _, endpoint := range endpoints {
 		if s.probes[endpoint] == nil {
-			direct, err := s.cluster.Direct(endpoint)
-			s.probes[endpoint] = &probe{direct: direct, err: err}
+			s.probes[endpoint] = &probe{contact: contact{endpoint: endpoint}}
 		}
 	}
 }

@@ -29,7 +29,7 @@ func (s *Sampler) picture(began time.Time, configuredQuota int64) accounting.Dat
 		if r.status != nil {
 			m.Size, m.InUse, m.Quota = r.status.DbSize, cmp.Or(r.status.DbSizeInUse, r.status.DbSize), quotaOf(r.status, configuredQuota)
 			if m.Quota == 0 {
-				db.Err = noQuota(r.status)
+				db.Err = noQuota(r.status, r.quotaErr)
 			}
 		}
 		if r.asked.After(newest.asked) {
@@ -46,7 +46,11 @@ func (s *Sampler) picture(began time.Time, configuredQuota int64) accounting.Dat
 	return db
 }
 
-var errNoAnswer = errors.New("no answer in time")
+var (
+	errNoAnswer   = errors.New("no answer in time")
+	errNotStarted = errors.New("it has not started")
+	errOnlyRoot   = errors.New("this etcd gives its status only to root")
+)
 
 // failureOf says why a member gave no figures.
 func (s *Sampler) failureOf(m *pb.Member) error {
@@ -54,6 +58,9 @@ func (s *Sampler) failureOf(m *pb.Member) error {
 		if p.member == m.ID || p.member == 0 && slices.Contains(m.ClientURLs, endpoint) {
 			return fmt.Errorf("%s: %w", endpoint, plain(cmp.Or(p.err, errNoAnswer)))
 		}
+	}
+	if notStarted(m) {
+		return errNotStarted
 	}
 	return errors.New("no endpoint leads to it; add its address to the endpoints")
 }
@@ -64,8 +71,8 @@ func (s *Sampler) noSize() error {
 		cause = p.err
 	}
 	remedy := "check that etcd is up and that its endpoints are right"
-	if forbidden(cause) {
-		remedy = fmt.Sprintf("this etcd tells it only to root, so upgrade etcd or run: etcdctl user grant-role %s root", cmp.Or(s.cluster.User(), "USER"))
+	if errors.Is(cause, errOnlyRoot) {
+		remedy = fmt.Sprintf("upgrade etcd, or run: etcdctl user grant-role %s root", cmp.Or(s.cluster.User(), "USER"))
 	}
 	return fmt.Errorf("cannot read the size of etcd's file at %s: %w; %s", endpoint, plain(cause), remedy)
 }

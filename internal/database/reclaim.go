@@ -37,7 +37,7 @@ func NewReclaimer(ctx context.Context, cluster *upstream.Cluster, quota int64) (
 	r := &Reclaimer{targets: targets, quota: quota}
 	if err = r.checkHealth(ctx); err == nil {
 		r.Revision = r.voter().status.Header.Revision
-		r.Compacted, err = compactRevision(ctx, r.voter().direct.Own(), 0)
+		r.Compacted, err = compactRevision(ctx, r.voter().direct, 0)
 	}
 	if err != nil {
 		r.Close()
@@ -73,7 +73,7 @@ func (r *Reclaimer) Files() []File {
 
 func (r *Reclaimer) file(t *target) File {
 	return File{
-		Member: nameOf(t.Member), Endpoint: t.direct.Endpoint(), Leader: t.leads(), Learner: t.IsLearner,
+		Member: nameOf(t.Member), Endpoint: t.direct.endpoint, Leader: t.leads(), Learner: t.IsLearner,
 		Bytes: t.status.DbSize, InUseBytes: t.status.DbSizeInUse, QuotaBytes: quotaOf(t.status, r.quota),
 	}
 }
@@ -107,7 +107,7 @@ func (r *Reclaimer) Compact(ctx context.Context, revision int64) error {
 		if t.IsLearner {
 			continue
 		}
-		_, err := pb.NewKVClient(t.direct.Own()).Compact(ctx, &pb.CompactionRequest{Revision: revision, Physical: true})
+		_, err := pb.NewKVClient(t.direct).Compact(ctx, &pb.CompactionRequest{Revision: revision, Physical: true})
 		if err != nil && !etcderr.Is(err, rpctypes.ErrCompacted) {
 			return fmt.Errorf("compact member %s: %w", nameOf(t.Member), plain(err))
 		}
@@ -127,7 +127,7 @@ func (r *Reclaimer) Defragment(ctx context.Context, done func(before, after File
 		left = leaderLast(left) // the leader may have changed
 		t := left[0]
 		before := r.file(t)
-		if _, err := pb.NewMaintenanceClient(t.direct.Own()).Defragment(ctx, &pb.DefragmentRequest{}); err != nil {
+		if _, err := pb.NewMaintenanceClient(t.direct).Defragment(ctx, &pb.DefragmentRequest{}); err != nil {
 			return fmt.Errorf("defragment member %s: %w", before.Member, plain(err))
 		}
 		if err := t.awaitHealth(ctx, catchUpTime); err != nil {
@@ -141,7 +141,7 @@ func (r *Reclaimer) Defragment(ctx context.Context, done func(before, after File
 
 // Disarm clears every member's NOSPACE alarm, and no other.
 func (r *Reclaimer) Disarm(ctx context.Context) error {
-	maintenance := pb.NewMaintenanceClient(r.voter().direct.Own())
+	maintenance := pb.NewMaintenanceClient(r.voter().direct)
 	raised, err := maintenance.Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_GET})
 	for _, alarm := range raised.GetAlarms() {
 		if err == nil && alarm.Alarm == pb.AlarmType_NOSPACE {

@@ -53,16 +53,17 @@ type Sampler struct {
 
 // probe is the way to one endpoint.
 type probe struct {
-	direct *upstream.Cluster // nil if the endpoint cannot be used
-	member uint64            // who answered last
-	asked  time.Time         // when the last call began
-	busy   bool
-	err    error
+	contact           // the call under way has it to itself
+	member  uint64    // who answered last
+	asked   time.Time // when the last call began
+	busy    bool
+	err     error
 }
 
 type reading struct {
-	status *pb.StatusResponse
-	asked  time.Time
+	status   *pb.StatusResponse
+	quotaErr error // why status has no quota
+	asked    time.Time
 }
 
 // NewSampler returns a Sampler with cluster's own credentials. quota returns
@@ -122,7 +123,7 @@ func (s *Sampler) collect(ctx context.Context, began time.Time) {
 		s.keepProbes(s.endpoints(began))
 		waiting := s.listing && !s.listAsked.Before(began)
 		for _, p := range s.probes {
-			if p.direct != nil && !p.busy && p.asked.Before(began) {
+			if !p.busy && p.asked.Before(began) {
 				s.ask(p)
 			}
 			// A member that has already let one sample wait does not delay the next.
@@ -170,18 +171,23 @@ func (s *Sampler) start(call func(context.Context) (record func())) {
 }
 
 func (s *Sampler) ask(p *probe) {
-	p.busy, p.asked = true, time.Now()
-	conn, known := p.direct.Own(), max(s.compacted, 0)
+	p.asked = time.Now()
+	if err := p.connect(s.cluster); err != nil {
+		p.err = err
+		return
+	}
+	p.busy = true
+	known := max(s.compacted, 0)
 	s.start(func(ctx context.Context) func() {
 		// In this order, the sizes are no older than the compact revision.
-		compacted, unread := compactRevision(ctx, conn, known)
-		status, err := pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{})
+		compacted, unread := compactRevision(ctx, p, known)
+		status, err := p.status(ctx)
 		return func() {
 			if p.busy, p.err = false, err; err == nil {
 				p.err = s.record(p, status)
 			}
-			// Where only root may call Status, the compact revision still counts.
-			if unread == nil && !errors.Is(p.err, errOtherCluster) && (err == nil || forbidden(err)) {
+			// Where the sizes are kept from us, the compact revision still counts.
+			if unread == nil && (p.err == nil || errors.Is(p.err, errOnlyRoot)) {
 				s.recordCompaction(compacted)
 			}
 		}
@@ -193,13 +199,13 @@ var errOtherCluster = errors.New("a member of another cluster answers there")
 func (s *Sampler) record(p *probe, status *pb.StatusResponse) error {
 	id := status.GetHeader().GetMemberId()
 	if s.listed != nil && !s.isListed(id) {
-		if !slices.Contains(s.cluster.Endpoints(), p.direct.Endpoint()) {
+		if !slices.Contains(s.cluster.Endpoints(), p.endpoint) {
 			return errOtherCluster
 		}
 		s.listGood = false // a member was added, or etcd was restored
 	}
 	if p.member = id; p.asked.After(s.readings[id].asked) {
-		s.readings[id] = reading{status, p.asked}
+		s.readings[id] = reading{status, p.quotaErr, p.asked}
 	}
 	return nil
 }

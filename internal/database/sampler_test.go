@@ -74,7 +74,7 @@ func TestSamplesEveryMemberFromOneEndpoint(t *testing.T) {
 	db := await(t, s, "all members to show the put", func(db accounting.Database) bool {
 		return fresh("etcd-0", "etcd-1", "etcd-2")(db) && !slices.ContainsFunc(db.Members, func(m accounting.Member) bool { return m.InUse < 200_000 })
 	})
-	if m, _ := db.Fullest(); db.Err != nil || db.Members[0].Quota != smallQuota || etcdtest.Version() != "3.5" && m.Name != "etcd-2" {
+	if m, _ := db.Fullest(); db.Err != nil || db.Members[0].Quota != smallQuota || m.Name != "etcd-2" {
 		t.Errorf("the fullest is %s in %+v", m.Name, db)
 	}
 
@@ -155,22 +155,6 @@ func TestShowsItsCertificateToEveryMember(t *testing.T) {
 	})
 	s := newSampler(t, upstream.Client{Endpoints: []string{members[0].URL}, CAFile: ca.File, CertFile: pair.CertFile, KeyFile: pair.KeyFile})
 	await(t, s, "all members", fresh("etcd-0", "etcd-1", "etcd-2"))
-}
-
-func TestQuotaOnEveryVersion(t *testing.T) {
-	for _, c := range []struct {
-		version                    string
-		reported, configured, want int64
-	}{
-		{"3.4.16", 0, 0, 0}, {"3.5.36", 0, 500, 500},
-		{"3.6.4", 0, 500, 2 << 30}, {"3.10.0", 0, 0, 2 << 30}, {"3.7.4", 900, 500, 900},
-		{"3.7.4", -1, 0, 0}, {"3.7.4", -1, 500, 500},
-	} {
-		status := &pb.StatusResponse{Version: c.version, DbSizeQuota: c.reported}
-		if got := quotaOf(status, c.configured); got != c.want || !strings.Contains(noQuota(status).Error(), "set database.quota") {
-			t.Errorf("%+v: %d", c, got)
-		}
-	}
 }
 
 func BenchmarkSample(b *testing.B) {

@@ -27,26 +27,19 @@ const defaultQuota = 2 << 30
 
 // quotaOf returns a member's quota, or else configured, which may be 0.
 func quotaOf(status *pb.StatusResponse, configured int64) int64 {
-	switch {
-	case status.DbSizeQuota > 0:
+	if status.DbSizeQuota > 0 {
 		return status.DbSizeQuota
-	case status.DbSizeQuota == 0 && reportsQuota(status.Version):
-		return defaultQuota // early releases of 3.6 report the flag, not its effect
 	}
 	return configured
 }
 
-func reportsQuota(version string) bool {
-	var major, minor int
-	_, err := fmt.Sscanf(version, "%d.%d", &major, &minor)
-	return err == nil && (major > 3 || major == 3 && minor >= 6)
-}
-
-func noQuota(status *pb.StatusResponse) error {
+// noQuota says why a member's quota is unknown. unread is why /metrics did not give it.
+func noQuota(status *pb.StatusResponse, unread error) error {
 	if status.DbSizeQuota < 0 {
 		return errors.New("etcd runs with no quota; set database.quota to the size that its file must stay under")
 	}
-	return fmt.Errorf("etcd %s does not report its quota; set database.quota to its --quota-backend-bytes, which is 2GiB by default", status.Version)
+	return fmt.Errorf("etcd %s tells its quota only in its metrics, which cannot be read (%w); "+
+		"set database.quota to its --quota-backend-bytes, which is 2GiB by default", status.Version, cmp.Or(unread, errNoAnswer))
 }
 
 // alarmsIn picks the alarms out of a Status reply's errors, where each member's

@@ -45,10 +45,15 @@ var root = sync.OnceValues(func() (string, error) {
 // Program returns the path of "etcd", "etcdctl" or "etcdutl", built if need be.
 func Program(t testing.TB, name string) string {
 	t.Helper()
-	version := newest
 	if name == "etcd" {
-		version = Version()
+		return ProgramOf(t, Version(), name)
 	}
+	return ProgramOf(t, newest, name)
+}
+
+// ProgramOf is Program for one of the versions in test/etcd.
+func ProgramOf(t testing.TB, version, name string) string {
+	t.Helper()
 	given := os.Getenv(dirVariable)
 	dir := filepath.Join(cmp.Or(given, filepath.Join(Root(t), ".tools", "etcd")), version)
 	program := filepath.Join(dir, name)

@@ -31,6 +31,7 @@ type Member struct {
 	Flags   []string         // further flags; Restart uses what this holds then
 	Client  *clientv3.Client // direct; with TLS, its certificate has the CN root
 
+	version        string
 	ca             *certtest.CA
 	server         *certtest.Pair
 	listenPeerURL  string
@@ -76,6 +77,7 @@ func StartEtcd(t testing.TB, options ...EtcdOption) *Member {
 func newMember(t testing.TB, name string, options []EtcdOption) *Member {
 	t.Helper()
 	m := &Member{
+		version: etcdtest.Version(),
 		Name:    name,
 		URL:     "http://" + etcdtest.FreeAddr(t),
 		PeerURL: "http://" + etcdtest.FreeAddr(t),
@@ -129,7 +131,7 @@ func (m *Member) Launch() {
 	if m.server != nil {
 		args = append(args, "--cert-file="+m.server.CertFile, "--key-file="+m.server.KeyFile)
 	}
-	m.start(EtcdProgram(m.t, "etcd"), append(args, m.Flags...), nil)
+	m.start(etcdtest.ProgramOf(m.t, m.version, "etcd"), append(args, m.Flags...), nil)
 }
 
 // memberFlags are those that etcd and "etcdutl snapshot restore" must agree on.

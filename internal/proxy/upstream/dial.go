@@ -31,12 +31,12 @@ const (
 
 // dial returns a connection to m that is made on first use. After idle with no
 // call it hangs up until the next; 0 means never.
-func (id *identity) dial(m *member, window int32, idle time.Duration) (*grpc.ClientConn, error) {
+func (id *identity) dial(m *member, window int32, idle time.Duration, more ...grpc.DialOption) (*grpc.ClientConn, error) {
 	creds := insecure.NewCredentials()
 	if m.secure {
 		creds = freshTLS{credentials.NewTLS(nil), func() *tls.Config { return id.tlsConfig(m) }}
 	}
-	return grpc.NewClient("passthrough:///etcd",
+	return grpc.NewClient("passthrough:///etcd", append([]grpc.DialOption{
 		grpc.WithAuthority(m.authority),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return m.dial(ctx) }),
 		grpc.WithTransportCredentials(creds),
@@ -52,7 +52,7 @@ func (id *identity) dial(m *member, window int32, idle time.Duration) (*grpc.Cli
 			MinConnectTimeout: connectTimeout,
 		}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
-	)
+	}, more...)...)
 }
 
 // tlsConfig is for one handshake: it holds what the files hold now.

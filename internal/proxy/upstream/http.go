@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"context"
+	"crypto/tls"
 	"crypto/x509"
 	"fmt"
 	"net"
@@ -21,19 +22,34 @@ func (c *Cluster) HTTP(ctx context.Context, peer *x509.Certificate, path string)
 		return nil, fmt.Errorf("path %q does not start with /", path)
 	}
 	m := c.current.Load()
-	transport := &http.Transport{
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			ctx, cancel := context.WithTimeout(ctx, connectTimeout)
-			defer cancel()
-			return m.dial(ctx)
-		},
-		TLSHandshakeTimeout: connectTimeout,
-		DisableKeepAlives:   true,
-		DisableCompression:  true,
+	transport := id.transport(m)
+	transport.DisableKeepAlives = true
+	return m.get(ctx, transport, path)
+}
+
+// transport leads to m alone, under the identity's certificate.
+func (id *identity) transport(m *member) *http.Transport {
+	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
+		ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+		defer cancel()
+		conn, err := m.dial(ctx)
+		if err != nil || !m.secure {
+			return conn, err
+		}
+		secured := tls.Client(conn, id.tlsConfig(m))
+		if err := secured.HandshakeContext(ctx); err != nil {
+			_ = conn.Close()
+			return nil, err
+		}
+		return secured, nil
 	}
+	return &http.Transport{DialContext: dial, DialTLSContext: dial, DisableCompression: true, IdleConnTimeout: idleTimeout}
+}
+
+func (m *member) get(ctx context.Context, transport *http.Transport, path string) (*http.Response, error) {
 	scheme := "http://"
 	if m.secure {
-		scheme, transport.TLSClientConfig = "https://", id.tlsConfig(m)
+		scheme = "https://"
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, scheme+m.authority+path, nil)
 	if err != nil {

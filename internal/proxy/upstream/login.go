@@ -26,7 +26,8 @@ const refusalMemory = time.Second
 
 // login adds the proxy's token to calls, and gets a new one when etcd asks.
 type login struct {
-	conn     *identity
+	conn     grpc.ClientConnInterface
+	voter    grpc.ClientConnInterface // logs in if conn leads to a learner; may be nil
 	user     string
 	password func() (string, error)
 
@@ -37,7 +38,7 @@ type login struct {
 	refusedAt time.Time
 }
 
-func newLogin(conn *identity, user string, password func() (string, error)) *login {
+func newLogin(conn grpc.ClientConnInterface, user string, password func() (string, error)) *login {
 	return &login{conn: conn, user: user, password: password, turn: make(chan struct{}, 1)}
 }
 
@@ -137,7 +138,12 @@ func (l *login) renew(ctx context.Context, old *string) (*string, error) {
 		return nil, unsent(status.Errorf(codes.Unavailable, "quotaproxy: cannot log in to etcd: %v", err))
 	}
 	var token string
-	reply, err := pb.NewAuthClient(l.conn).Authenticate(withoutMetadata(ctx), &pb.AuthenticateRequest{Name: l.user, Password: password})
+	request := &pb.AuthenticateRequest{Name: l.user, Password: password}
+	reply, err := pb.NewAuthClient(l.conn).Authenticate(withoutMetadata(ctx), request)
+	if l.voter != nil && etcderr.Is(err, rpctypes.ErrGRPCNotSupportedForLearner) {
+		// A learner gives no tokens, but takes those of any other member.
+		reply, err = pb.NewAuthClient(l.voter).Authenticate(withoutMetadata(ctx), request)
+	}
 	switch {
 	case err == nil:
 		token = reply.Token
