@@ -30,7 +30,7 @@ var faults = []fault{
 	}},
 	{name: "garbage in the checkpoint", during: func(r *round) {
 		r.crashed.Kill()
-		files, err := filepath.Glob(filepath.Join(r.crashed.dataDir, "*", "*"))
+		files, err := filepath.Glob(filepath.Join(r.crashed.dataDir, "*"))
 		r.check(err)
 		for _, file := range files {
 			garbage := make([]byte, r.random.IntN(200))
