@@ -24,7 +24,7 @@ type Config struct {
 	// AdvertiseURLs is what MemberList shows. Empty means Listen.
 	AdvertiseURLs []string  `json:"advertise_urls,omitempty" yaml:"advertise_urls,omitempty,flow"`
 	TLS           ServerTLS `json:"tls,omitzero" yaml:"tls,omitempty"`
-	// DataDir holds the checkpoint. Empty means none.
+	// DataDir holds the checkpoint. "off" means none, and empty a folder under $XDG_STATE_HOME.
 	DataDir string `json:"data_dir,omitempty" yaml:"data_dir,omitempty"`
 	// Replicas is how many proxies carry writes to this etcd.
 	Replicas int `json:"replicas" yaml:"replicas"`
@@ -141,7 +141,10 @@ func Default() *Config {
 }
 
 // WatchOnly reports whether Listen is "off". The proxy is then in nobody's path.
-func (c *Config) WatchOnly() bool { return strings.EqualFold(c.Listen, "off") }
+func (c *Config) WatchOnly() bool { return IsOff(c.Listen) }
+
+// IsOff reports whether the value of Listen or DataDir is "off".
+func IsOff(value string) bool { return strings.EqualFold(value, "off") }
 
 // MarshalJSON writes durations as the file does, not as nanoseconds.
 func (c Config) MarshalJSON() ([]byte, error) {

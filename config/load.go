@@ -38,23 +38,49 @@ var flagNames = map[string]string{
 // variables, which beat the file. The file is TOML if its name ends in .toml,
 // and otherwise YAML or JSON. An empty path means no file; flags may be nil.
 func Load(path string, flags *pflag.FlagSet) (*Config, error) {
-	data, err := readFile(path)
+	data, err := Read(path)
 	if err != nil {
-		return nil, fmt.Errorf("read configuration: %w", err)
+		return nil, err
 	}
 	return LoadText(path, data, flags)
 }
 
-func readFile(path string) ([]byte, error) {
+// Read returns a file's text for LoadText, which refuses one that Read has cut short.
+func Read(path string) (data []byte, err error) {
 	if path == "" {
 		return nil, nil
 	}
 	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		defer f.Close()
+		data, err = io.ReadAll(io.LimitReader(f, maxFileSize+1))
 	}
-	defer f.Close()
-	return io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	if err != nil {
+		return nil, fmt.Errorf("read configuration: %w", err)
+	}
+	return data, nil
+}
+
+// CheckNotEmpty fails on a text with nothing but space, comments and document marks.
+// That is valid, but it is far more often what a failed writer has left than what was meant.
+func CheckNotEmpty(path, text string) error {
+	// Dropping NULs and byte order marks leaves enough of UTF-16 to tell.
+	text = strings.NewReplacer("\x00", "", "\ufeff", "", "\xff\xfe", "", "\xfe\xff", "", "\r", "\n").Replace(text)
+	for line := range strings.Lines(text) {
+		line, _, _ = strings.Cut(line, "#")
+		if line = strings.TrimSpace(line); line != "" && line != "---" && line != "..." {
+			return nil
+		}
+	}
+	return fmt.Errorf(`%s is empty: to have no rules, write "quotas: []"`, path)
+}
+
+// DataDirOutsideFile returns the data_dir that a flag or a variable gives, or "".
+func DataDirOutsideFile(flags *pflag.FlagSet) string {
+	if s, given := overlay(flags)["data_dir"].(setting); given {
+		return s.Value
+	}
+	return ""
 }
 
 // LoadText is Load for a file that has been read already.

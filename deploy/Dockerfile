@@ -21,7 +21,7 @@ COPY --from=build --chown=65532:65532 /empty /var/lib/quotaproxy
 COPY --from=build --chown=65532:65532 /empty /tmp
 COPY --from=build /src/LICENSE /LICENSE
 COPY --from=build /out/quotaproxy /usr/local/bin/quotaproxy
-ENV PATH=/usr/local/bin
+ENV PATH=/usr/local/bin XDG_STATE_HOME=/var/lib
 USER 65532:65532
 EXPOSE 23790 23791
 ENTRYPOINT ["/usr/local/bin/quotaproxy"]

@@ -24,7 +24,8 @@ spec:
     - name: quotaproxy
       image: quotaproxy:local
       imagePullPolicy: IfNotPresent
-      args: [serve, --config, /etc/quotaproxy/quotaproxy.yaml]
+      # As a flag, the directory is known even when the file is broken: it has the last good copy.
+      args: [serve, --config, /etc/quotaproxy/quotaproxy.yaml, --data-dir, /var/lib/quotaproxy]
       # serve ignores these. They let "kubectl exec" run scan, verify and quota.
       env:
         - {name: ETCDCTL_ENDPOINTS, value: "https://127.0.0.1:2379"}

@@ -124,7 +124,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} could not reload its file, and would not start with it."
+          summary: "{{ $labels.instance }} could not reload its file, so its older rules are still in force."
           runbook: docs/runbook.md#quotaproxybadreload
 
       - alert: QuotaproxyStoredRuleInvalid

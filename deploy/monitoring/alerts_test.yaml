@@ -236,7 +236,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations:
-              summary: "a could not reload its file, and would not start with it."
+              summary: "a could not reload its file, so its older rules are still in force."
               runbook: docs/runbook.md#quotaproxybadreload
 
   - name: a malformed entry fires once for all replicas

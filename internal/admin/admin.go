@@ -24,6 +24,8 @@ type Options struct {
 	Registry *prometheus.Registry
 	// Draining makes /readyz fail. Nil means never.
 	Draining func() bool
+	// Problems gives sentences for usage and the page to show. Nil means none.
+	Problems func() []string
 	// MaxGroupSeries is the most groups that have series of their own. With 0, none has.
 	MaxGroupSeries int
 	Pprof          bool
@@ -34,6 +36,7 @@ type Options struct {
 type Handler struct {
 	enforcer *enforce.Enforcer
 	draining func() bool
+	problems func() []string
 	walks    *turns // over every key
 	reports  *turns // of every group
 	mux      *http.ServeMux
@@ -47,6 +50,7 @@ func New(o Options) (*Handler, error) {
 	h := &Handler{
 		enforcer: o.Enforcer,
 		draining: o.Draining,
+		problems: o.Problems,
 		walks:    newTurns(maxWaitingWalks),
 		reports:  newTurns(maxWaitingReports),
 		mux:      http.NewServeMux(),

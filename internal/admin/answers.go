@@ -65,6 +65,9 @@ func (h *Handler) report(query url.Values) (api.Usage, *failure) {
 	name, report, health := groupIn(query), h.enforcer.Usage(), h.enforcer.Health()
 	dropIdle(&report, period, name)
 	usage := newProxyUsage(report, h.enforcer.Policy())
+	if usage.IdleOverrides = h.enforcer.Policy().IdleOverrides(); h.problems != nil {
+		usage.Problems = h.problems()
+	}
 	if usage.Stale = health.Stale; health.Stale {
 		usage.StaleCause, usage.EtcdUnreachable = problem(health.Cause), !health.EtcdAnswers
 	}

@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -15,7 +17,8 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
 )
 
-const completionTimeout = 3 * time.Second
+// briefTimeout is for a question that a command can do without.
+const briefTimeout = 3 * time.Second
 
 // adminFlags say how to reach a running proxy.
 type adminFlags struct {
@@ -24,7 +27,7 @@ type adminFlags struct {
 
 func addAdminFlags(cmd *cobra.Command) *adminFlags {
 	f, flags := &adminFlags{}, cmd.Flags()
-	flags.StringVar(&f.address, "admin", config.Default().Admin.Listen, "`URL` or host:port of the proxy's admin listener")
+	flags.StringVar(&f.address, "admin", cmp.Or(os.Getenv("QUOTAPROXY_ADMIN"), config.Default().Admin.Listen), "`URL` or host:port of the proxy's admin listener; also $QUOTAPROXY_ADMIN")
 	flags.StringVar(&f.caFile, "admin-cacert", "", "verify the admin listener with this CA `file`")
 	flags.StringVar(&f.certFile, "admin-cert", "", "client certificate `file` for the admin listener")
 	flags.StringVar(&f.keyFile, "admin-key", "", "client key `file` for the admin listener")
@@ -68,7 +71,7 @@ func (f *adminFlags) completeGroup(cmd *cobra.Command, args []string, typed stri
 	if err != nil || len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
+	ctx, cancel := context.WithTimeout(cmd.Context(), briefTimeout)
 	defer cancel()
 	usage, _ := client.Usage(ctx, "", false) // with no proxy there is nothing to offer
 	var names []cobra.Completion

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
@@ -39,7 +41,15 @@ list its rules. Nothing is contacted. A mistake gives exit status 1.`,
 		if *path == "" {
 			return errors.New("name the file to check with --config")
 		}
-		cfg, compiled, err := loadRules(*path)
+		text, err := config.Read(*path) // once, since it may be a pipe
+		if err != nil {
+			return err
+		}
+		cfg, err := config.LoadText(*path, text, nil)
+		if err := cmp.Or(err, config.CheckNotEmpty(*path, string(text))); err != nil {
+			return err
+		}
+		compiled, err := keyspace.Compile(cfg.Rules())
 		if err != nil {
 			return err
 		}

@@ -23,7 +23,8 @@ func newQuotaSetCommand() *cobra.Command {
 of that name.
 
 With limits alone, change those of one group, like tenants/acme, or those of a
-rule, like tenants. A rule's overrides still beat its own limits.
+rule, like tenants. A rule's overrides still beat its own limits. The proxy at
+--admin is asked whether the name matches a rule.
 
 Limits stored earlier under the name are kept.`,
 		Example: `  quotaproxy quota set billing --prefix /billing/ --max-bytes 100MiB --mode hard
@@ -32,6 +33,7 @@ Limits stored earlier under the name are kept.`,
 	}
 	etcd, format, ttl := addEtcdFlags(cmd), addOutputFlag(cmd), addExpiryFlag(cmd)
 	cmd.ValidArgsFunction = etcd.completeStored
+	admin, force := addAdminFlags(cmd), cmd.Flags().Bool("force", false, "store limits even if the name matches no rule")
 	var change config.Rule
 	var kubernetes config.Kubernetes
 	flags := cmd.Flags()
@@ -75,6 +77,11 @@ Limits stored earlier under the name are kept.`,
 			}
 		}
 		return etcd.withStore(cmd, func(ctx context.Context, store *rules.Store) error {
+			if selects := len(change.Prefixes)+len(change.Ranges)+len(kubernetes.Prefix) > 0; !selects && !*force {
+				if err := checkOverride(ctx, cmd, admin, store, change.Name); err != nil {
+					return err
+				}
+			}
 			entry, err := store.Set(ctx, change.Keyspace(), *ttl)
 			if err != nil {
 				return err

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -53,6 +54,8 @@ func TestScripts(t *testing.T) {
 			w := &world{t: env.T().(testing.TB)}
 			env.Values[world{}] = w
 			env.Setenv("CLOSED", etcdtest.FreeAddr(w.t))
+			env.Setenv("QUOTAPROXY_ADMIN", env.Getenv("CLOSED"))
+			env.Setenv("XDG_STATE_HOME", filepath.Join(env.WorkDir, "state"))
 			env.Setenv("GORACE", "atexit_sleep_ms=0") // or every command takes a second
 			return nil
 		},
@@ -87,6 +90,7 @@ func (w *world) addresses(ts *testscript.TestScript, _ bool, _ []string) {
 func (w *world) startProxy(ts *testscript.TestScript, _ bool, args []string) {
 	cfg, err := config.Parse([]byte(os.Expand(ts.ReadFile(args[0]), ts.Getenv)))
 	ts.Check(err)
+	cfg.DataDir = "off"
 	cfg.Listen, cfg.Admin.Listen, cfg.Etcd.Endpoints = etcdtest.FreeAddr(w.t), etcdtest.FreeAddr(w.t), []string{w.etcd.URL}
 	proxy, err := server.Start(server.Options{Config: cfg})
 	ts.Check(err)

@@ -32,7 +32,7 @@ when it changes, and on SIGHUP.`,
 	flags := cmd.Flags()
 	flags.StringVarP(&path, "config", "c", "", "configuration `file`")
 	flags.StringSlice("endpoints", config.Default().Etcd.Endpoints, "etcd's client `URLs`")
-	flags.String("data-dir", "", "`directory` of the checkpoint and the week's figures; empty means none")
+	flags.String("data-dir", "", "`directory` of the checkpoint and the week's figures; off means none (default: under $XDG_STATE_HOME/quotaproxy)")
 	addListenFlags(flags)
 	return cmd
 }
@@ -49,7 +49,8 @@ func serve(cmd *cobra.Command, path string) error {
 	// A log pipe whose reader has gone must not end the proxy.
 	signal.Ignore(syscall.SIGPIPE)
 
-	file, cfg, err := server.OpenFile(path, cmd.Flags())
+	stateDir := server.StateDir()
+	file, cfg, err := server.OpenFile(path, cmd.Flags(), stateDir)
 	if err != nil {
 		return err
 	}
@@ -59,7 +60,7 @@ func serve(cmd *cobra.Command, path string) error {
 	}
 	gctune.Start()
 	log.Info("starting", zap.String("version", buildInfo().Version), zap.Int("rules", len(cfg.Quotas)))
-	s, err := server.Start(server.Options{Config: cfg, File: file, Log: log, Level: level})
+	s, err := server.Start(server.Options{Config: cfg, File: file, StateDir: stateDir, Log: log, Level: level})
 	if err != nil {
 		return err
 	}

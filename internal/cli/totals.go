@@ -43,6 +43,12 @@ func writeTotals(w io.Writer, usage api.Usage) {
 	if usage.Stale {
 		fmt.Fprintln(w, "The ledger is stale: etcd may be ahead of these figures.")
 	}
+	for _, problem := range usage.Problems {
+		fmt.Fprintln(w, problem)
+	}
+	for _, name := range usage.IdleOverrides {
+		fmt.Fprintf(w, "The stored override %s matches no rule, and has no effect.\n", keyspace.Shorten(name))
+	}
 	if usage.WatchOnly {
 		fmt.Fprintln(w, onlyWatching)
 	} else if usage.AllWarn {

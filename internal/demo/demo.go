@@ -57,7 +57,7 @@ func Run(ctx context.Context, o Options) error {
 	defer etcd.Close()
 	etcdURL := urlOf(etcd.Clients[0].Addr())
 
-	cfg.Admin.Listen, cfg.Etcd.Endpoints = o.AdminListen, []string{etcdURL}
+	cfg.Admin.Listen, cfg.Etcd.Endpoints, cfg.DataDir = o.AdminListen, []string{etcdURL}, "off"
 	s, err := server.Start(server.Options{Config: cfg})
 	if err != nil {
 		if errors.Is(err, syscall.EADDRINUSE) {

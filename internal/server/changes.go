@@ -155,13 +155,7 @@ func logStored(log *zap.Logger, old, next rules.Stored) (lost int) {
 }
 
 func logIdleOverrides(log *zap.Logger, p keyspace.Policy) {
-	amendable := map[string]bool{}
-	for _, rule := range p.Rules.List() {
-		amendable[rule.Name] = true
-	}
-	for _, group := range slices.Sorted(maps.Keys(p.Stored)) {
-		if !amendable[group] && !p.Rules.Makes(group) {
-			log.Warn("stored override has no effect: no rule makes a group of this name", zap.String("group", keyspace.Shorten(group)))
-		}
+	for _, group := range p.IdleOverrides() {
+		log.Warn("stored override has no effect: no rule makes a group of this name", zap.String("group", keyspace.Shorten(group)))
 	}
 }

@@ -2,14 +2,17 @@ package server
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/accounting/checkpoint"
 	"github.com/quotaproxy/quotaproxy/internal/activity"
+	"github.com/quotaproxy/quotaproxy/internal/nap"
 )
 
 // diskPatience is how long a start or a stop waits for the disk. It is several
@@ -21,14 +24,22 @@ const diskPatience = 10 * time.Second
 //
 // A call into a hung disk cannot be interrupted, so one goroutine makes them all,
 // and offers the start what it has read. What comes too late is dropped, since the
-// ledger is by then being built from etcd. Saving begins whenever the disk answers.
+// ledger is by then being built from etcd. Saving begins whenever the disk answers,
+// or another proxy lets go of the directory.
 func (s *Server) startDataDir(source checkpoint.Source) (clusterID uint64, err error) {
 	dir := s.Config.DataDir
-	if dir == "" {
+	if config.IsOff(dir) {
 		return 0, nil
 	}
-	starting, started := context.WithTimeout(context.Background(), diskPatience)
-	defer started()
+	if dir == "" {
+		if dir, err = s.defaultDataDir(); err != nil {
+			s.cannotSave(err)
+			return 0, nil
+		}
+	}
+	s.unsaved.Store(new(func() error { return fmt.Errorf("%s does not answer", dir) })) // until it does
+	starting, goOn := context.WithTimeout(context.Background(), diskPatience)
+	defer goOn()
 	offers := make(chan func())
 	offer := func(take func()) {
 		select {
@@ -39,10 +50,16 @@ func (s *Server) startDataDir(source checkpoint.Source) (clusterID uint64, err e
 	s.background(func(ctx context.Context) {
 		store, locked := checkpoint.Open(dir, s.Log)
 		if locked != nil {
-			s.Log.Error("cannot use data_dir", zap.Error(locked))
-			offer(func() { err = fmt.Errorf("data_dir: %w", locked) })
-			close(offers)
-			return
+			s.cannotSave(locked)
+			if s.Config.DataDir != "" { // a default that is taken costs only the checkpoint
+				offer(func() { err = fmt.Errorf("data_dir: %w", locked) })
+			}
+			goOn()
+		}
+		for ; locked != nil; store, locked = checkpoint.Open(dir, s.Log) {
+			if !nap.For(ctx, time.Second) {
+				return
+			}
 		}
 		defer store.Close()
 		s.registry.MustRegister(store)
@@ -51,7 +68,8 @@ func (s *Server) startDataDir(source checkpoint.Source) (clusterID uint64, err e
 		if state, id, ok := store.Load(); ok {
 			offer(func() { s.enforcer.Restore(state); clusterID = id })
 		}
-		close(offers)
+		s.unsaved.Store(new(store.Problem))
+		goOn()
 
 		var wg sync.WaitGroup
 		defer wg.Wait()
@@ -60,14 +78,18 @@ func (s *Server) startDataDir(source checkpoint.Source) (clusterID uint64, err e
 	})
 	for {
 		select {
-		case take, more := <-offers:
-			if !more {
-				return clusterID, err
-			}
+		case take := <-offers:
 			take()
 		case <-starting.Done():
-			s.Log.Warn("starting without waiting for a disk that does not answer", zap.String("data_dir", dir), zap.Duration("waited", diskPatience))
+			if errors.Is(starting.Err(), context.DeadlineExceeded) {
+				s.Log.Warn("starting without waiting for a disk that does not answer", zap.String("data_dir", dir), zap.Duration("waited", diskPatience))
+			}
 			return clusterID, err
 		}
 	}
+}
+
+func (s *Server) cannotSave(cause error) {
+	s.Log.Warn("cannot keep the checkpoint; quotas still hold, but a restart will scan etcd", zap.Error(cause))
+	s.unsaved.Store(new(func() error { return cause }))
 }

@@ -1,8 +1,9 @@
 package server
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 	"time"
@@ -18,8 +19,8 @@ const (
 	pollInterval = 250 * time.Millisecond
 	// settleShorter is how long a file that has lost lines must stay the same.
 	settleShorter = 2 * time.Second
-	// maxRead is past what config.Load accepts.
-	maxRead = 9 << 20
+
+	notRegular = "read configuration: it is not a regular file"
 )
 
 // File is a configuration file that a Server follows. One goroutine uses it.
@@ -34,19 +35,36 @@ type File struct {
 	tried reading   // the last one judged, good or bad
 	seen  reading   // the last one read
 	since time.Time // when seen was first read
+
+	lastGood string // the path of the copy; "" for none
+	broken   error  // why the start used that copy, until a good text has been loaded
 }
 
 // reading is the file's text at one moment, or why there is none.
 type reading struct{ text, failure string }
 
 // OpenFile is config.Load that also remembers the very text that it loaded, so
-// that any later edit is noticed, however soon it comes.
-func OpenFile(path string, flags *pflag.FlagSet) (*File, *config.Config, error) {
+// that any later edit is noticed, however soon it comes. If a reload has rejected
+// that text, it returns the last good configuration. stateDir is as in Options.
+func OpenFile(path string, flags *pflag.FlagSet, stateDir string) (*File, *config.Config, error) {
 	f := &File{path: path, flags: flags}
-	f.seen = f.read()
+	f.seen, f.lastGood = f.read(), f.lastGoodPath(stateDir)
 	cfg, err := f.load()
-	if f.seen.failure != "" { // no file or a pipe will do for the start
+	if f.seen.failure == notRegular { // a pipe will do for the start
 		cfg, err = config.Load(path, flags)
+		return f, cfg, err
+	}
+	// A reload also rejects some valid texts, by comparing them with the one before.
+	doubt := cmp.Or(err, config.CheckNotEmpty(path, f.seen.text))
+	if doubt == nil && !strings.HasSuffix(f.seen.text, "\n") {
+		doubt = f.errCutOff()
+	}
+	if doubt != nil && f.lastGood != "" {
+		if good := f.readLastGood(); good != nil {
+			// The next edit is compared with this text, as the nearest to the good one.
+			f.good, f.broken = f.seen.text, doubt
+			return f, good, nil
+		}
 	}
 	return f, cfg, err
 }
@@ -54,14 +72,9 @@ func OpenFile(path string, flags *pflag.FlagSet) (*File, *config.Config, error) 
 func (f *File) read() reading {
 	// A pipe can be read only once, and opening it again may block.
 	if info, err := os.Stat(f.path); err == nil && !info.Mode().IsRegular() {
-		return reading{failure: f.path + " is not a regular file"}
+		return reading{failure: notRegular}
 	}
-	in, err := os.Open(f.path)
-	if err != nil {
-		return reading{failure: err.Error()}
-	}
-	defer in.Close()
-	data, err := io.ReadAll(io.LimitReader(in, maxRead))
+	data, err := config.Read(f.path)
 	if err != nil {
 		return reading{failure: err.Error()}
 	}
@@ -84,20 +97,27 @@ func (f *File) edited() bool { return f.seen != f.tried }
 // load judges the text that was last read.
 func (f *File) load() (*config.Config, error) {
 	f.tried = f.seen
+	empty := config.CheckNotEmpty(f.path, f.seen.text)
 	switch r := f.seen; {
 	case r.failure != "":
-		return nil, fmt.Errorf("read configuration: %s", r.failure)
-	case blank(r.text) && !blank(f.good):
-		return nil, fmt.Errorf(`%s is empty: to drop every rule, write "quotas: []"`, f.path)
+		return nil, errors.New(r.failure)
+	case empty != nil && (f.broken != nil || config.CheckNotEmpty(f.path, f.good) == nil):
+		return nil, empty
+	case f.broken != nil && r.text == f.good:
+		return nil, f.broken
 	case cutOff(r.text, f.good):
 		// "max_bytes: 10MiB" cut to "max_bytes: 10" would be a valid outage.
-		return nil, fmt.Errorf("%s seems to be cut off in the middle of a line: if it is whole, end it with a newline", f.path)
+		return nil, f.errCutOff()
 	}
 	cfg, err := config.LoadText(f.path, []byte(f.seen.text), f.flags)
 	if err == nil {
-		f.good = f.seen.text
+		f.good, f.broken = f.seen.text, nil
 	}
 	return cfg, err
+}
+
+func (f *File) errCutOff() error {
+	return fmt.Errorf("%s seems to be cut off in the middle of a line: if it is whole, end it with a newline", f.path)
 }
 
 // cutOff reports whether text looks like an edit of good whose writer stopped
@@ -113,14 +133,4 @@ func cutOff(text, good string) bool {
 		}
 	}
 	return !strings.ContainsAny(last[len(last)-1:], `]}"'`) // these close a value
-}
-
-// blank reports whether text has nothing but space, comments and document marks.
-func blank(text string) bool {
-	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
-		if line = strings.TrimSpace(line); line != "" && line != "---" && line[0] != '#' {
-			return false
-		}
-	}
-	return true
 }

@@ -49,8 +49,24 @@ func signal(c chan<- struct{}) {
 	}
 }
 
+// startFile follows the configuration file, if there is one.
+func (s *Server) startFile() error {
+	f := s.File
+	if f == nil || f.path == "" {
+		return nil
+	}
+	if f.broken != nil {
+		s.Log.Error("the configuration file is still broken: starting from the last good copy", zap.String("copy", f.lastGood), zap.Error(f.broken))
+		s.metrics.successful.Set(0)
+		s.rejected.Store(&rejection{f.tried, s.Config})
+	}
+	s.background(s.keepLastGood)
+	s.background(s.followFile)
+	return nil
+}
+
 func (s *Server) followFile(ctx context.Context) {
-	for asked := false; s.File != nil && s.File.path != ""; {
+	for asked := false; ; {
 		select {
 		case <-ctx.Done():
 			return
@@ -65,10 +81,13 @@ func (s *Server) followFile(ctx context.Context) {
 		err := s.reloadFile()
 		if err != nil {
 			s.Log.Error("configuration not reloaded: the old rules stay in force", zap.Error(err))
+			s.rejected.Store(&rejection{s.File.tried, s.sources.config}) // only this goroutine changes the config
 		} else {
+			s.rejected.Store(nil)
 			s.Log.Info("configuration reloaded", zap.String("file", s.File.path))
 		}
 		s.metrics.reloaded(err == nil)
+		signal(s.judged)
 	}
 }
 

@@ -56,7 +56,7 @@ func newFixture(t *testing.T) *fixture {
 }
 
 func (f *fixture) open(path string) Options {
-	file, cfg, err := OpenFile(path, nil)
+	file, cfg, err := OpenFile(path, nil, "")
 	must(f.t, err)
 	core, logs := observer.New(zap.InfoLevel)
 	f.logs = logs
@@ -305,7 +305,7 @@ func TestConfigMapSwap(t *testing.T) {
 func TestFileCutAtALineIsWaitedOut(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "q.yaml")
 	write(t, path, tenants("10"))
-	f, _, err := OpenFile(path, nil)
+	f, _, err := OpenFile(path, nil, "")
 	must(t, err)
 	now := time.Now()
 

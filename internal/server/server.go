@@ -28,6 +28,8 @@ type Options struct {
 	Config *config.Config
 	// File is what OpenFile loaded Config from. With none, nothing is reloaded.
 	File *File
+	// StateDir holds the default data_dir. With none, nothing is saved unless Config names a directory.
+	StateDir string
 
 	Log   *zap.Logger
 	Level *zap.AtomicLevel // follows log.level across reloads
@@ -44,6 +46,10 @@ type Server struct {
 	metrics      reloadMetrics
 	reloadAsked  chan struct{}
 	rulesApplied chan struct{}
+	judged       chan struct{}             // a reload has ended
+	rejected     atomic.Pointer[rejection] // nil while the file is in force
+
+	unsaved atomic.Pointer[func() error] // tells why no checkpoint is saved; nil if none is wanted
 
 	clientAddr, adminAddr net.Addr
 	draining              atomic.Bool
@@ -60,12 +66,12 @@ func Start(o Options) (*Server, error) {
 	}
 	s := &Server{
 		Options: o, registry: prometheus.NewRegistry(), failed: make(chan error, 1),
-		reloadAsked: make(chan struct{}, 1), rulesApplied: make(chan struct{}, 1),
+		reloadAsked: make(chan struct{}, 1), rulesApplied: make(chan struct{}, 1), judged: make(chan struct{}, 1),
 	}
 	s.sources.config, s.metrics = o.Config, newReloadMetrics(s.registry)
 	s.exportSettings()
 	s.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	for _, start := range []func() error{s.connect, s.startLedger, s.startAdmin, s.startKube, s.startProxy} {
+	for _, start := range []func() error{s.connect, s.startLedger, s.startFile, s.startAdmin, s.startKube, s.startProxy} {
 		if err := start(); err != nil {
 			s.Stop()
 			return nil, err
@@ -137,4 +143,18 @@ func (s *Server) connect() (err error) {
 		s.onStop(func() { _ = s.etcd.Close() })
 	}
 	return err
+}
+
+// problems says what an operator should mend, beyond what the enforcer knows. It
+// leaves out why a file was rejected, since that quotes the file.
+func (s *Server) problems() (texts []string) {
+	if s.rejected.Load() != nil {
+		texts = append(texts, `The configuration file was rejected, so the last good one is in force. The log and "quotaproxy check" say why.`)
+	}
+	if why := s.unsaved.Load(); why != nil {
+		if err := (*why)(); err != nil {
+			texts = append(texts, fmt.Sprintf("No checkpoint is being saved, so a restart would forget the week's figures, who is heavy and which reserves are spent: %v.", err))
+		}
+	}
+	return texts
 }

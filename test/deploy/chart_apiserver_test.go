@@ -59,6 +59,7 @@ networkPolicy: {adminFrom: [{namespaceSelector: {matchLabels: {kubernetes.io/met
 	})
 	p.checkAlive(t)
 	p.awaitReady(t)
+	p.checkOutlivesATypo(t)
 	for name, listen := range map[string]string{
 		"quotaproxy": p.config.Listen, "quotaproxy-admin": p.config.Admin.Listen, "quotaproxy-webhook": p.config.APIServer.Webhook.Listen,
 	} {

@@ -134,6 +134,7 @@ func TestKubeadm(t *testing.T) {
 	harness.StartProcess(t, "etcd", harness.EtcdProgram(t, "etcd"), append(n.flags("etcd", "^--(cert-file|key-file|trusted-ca-file|client-cert-auth)="),
 		"--data-dir="+n.path("var/lib/etcd"), "--listen-client-urls="+etcdURL, "--advertise-client-urls="+etcdURL, "--listen-peer-urls=http://"+etcdtest.FreeAddr(t))...)
 	p.awaitReady(t)
+	p.checkOutlivesATypo(t)
 
 	edit(edits[0])
 	n.wantEtcdServers("https://" + p.config.Listen)

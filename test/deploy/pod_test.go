@@ -4,6 +4,7 @@ package deploy
 
 import (
 	"net"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -49,7 +50,7 @@ func startPod(t *testing.T, spec corev1.PodSpec, etcdURL string, mount func(volu
 		}
 	}
 	args := p.container.Args
-	if len(args) != 3 || args[0] != "serve" || args[1] != "--config" {
+	if len(args) != 5 || args[0] != "serve" || args[1] != "--config" || args[3] != "--data-dir" {
 		t.Fatalf("the container's arguments are %q", args)
 	}
 	text := read(t, filepath.Join(root, args[2]))
@@ -57,15 +58,31 @@ func startPod(t *testing.T, spec corev1.PodSpec, etcdURL string, mount func(volu
 	var err error
 	p.config, err = config.Parse([]byte(text))
 	must(t, err)
-	if !slices.Equal(writable, []string{p.config.DataDir}) {
-		t.Errorf("the pod may write to %v, and data_dir is %s", writable, p.config.DataDir)
+	if !slices.Equal(writable, args[4:]) {
+		t.Errorf("the pod may write to %v, and data_dir is %s", writable, args[4])
 	}
 
 	webhook := etcdtest.FreeAddr(t)
 	p.webhookURL = "https://" + webhook + "/validate"
 	text = strings.Replace(text, "listen: "+p.config.APIServer.Webhook.Listen, "listen: "+webhook, 1)
 	p.Proxy = harness.StartProxy(t, containerPath.ReplaceAllString(text, ": "+root+"$1/"), etcdURL)
+	// With a read-only root, the pod has no state directory.
+	p.Flags, p.Env = []string{args[3], filepath.Join(root, args[4])}, []string{"XDG_STATE_HOME=" + os.DevNull}
+	p.Restart()
 	return p
+}
+
+// checkOutlivesATypo restarts the container after a reload has rejected its file.
+func (p *pod) checkOutlivesATypo(t *testing.T) {
+	t.Helper()
+	good := read(t, p.ConfigFile)
+	p.RewriteConfig(good + "\n: [\n")
+	p.WaitLog("saved the last good configuration")
+	p.Restart()
+	p.WaitLog("starting from the last good copy")
+	p.awaitReady(t)
+	p.RewriteConfig(good)
+	p.WaitLog("configuration reloaded")
 }
 
 // exec runs a command with the container's variables, as "kubectl exec" would.

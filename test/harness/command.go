@@ -57,7 +57,7 @@ func (c *Command) Run() Result {
 	defer cancel()
 	var stdout, stderr strings.Builder
 	cmd := exec.CommandContext(ctx, c.Program, c.Args...)
-	cmd.Env = append(environment(), c.Env...)
+	cmd.Env = append(environment(c.t.TempDir()), c.Env...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(c.Stdin), &stdout, &stderr
 	cmd.SysProcAttr = etcdtest.DieWithParent()
 	if err := cmd.Run(); cmd.ProcessState == nil || ctx.Err() != nil {

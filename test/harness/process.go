@@ -69,7 +69,7 @@ func (p *Process) start(program string, args, env []string) {
 	}
 	defer log.Close()
 	cmd := exec.Command(program, args...)
-	cmd.Env = append(environment(), env...)
+	cmd.Env = append(environment(filepath.Dir(p.logFile)), env...)
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.SysProcAttr = etcdtest.DieWithParent()
 	if err := cmd.Start(); err != nil {
@@ -84,10 +84,11 @@ func (p *Process) start(program string, args, env []string) {
 }
 
 // environment is ours without the variables that would configure the programs.
-func environment() []string {
-	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
+// Their defaults lead into dir, and so never to the user's own state or proxy.
+func environment(dir string) []string {
+	return append(slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		return strings.HasPrefix(variable, "QUOTAPROXY_") || strings.HasPrefix(variable, "ETCD_") || strings.HasPrefix(variable, "ETCDCTL_")
-	})
+	}), "XDG_STATE_HOME="+filepath.Join(dir, "state"), "QUOTAPROXY_ADMIN=unix://"+filepath.Join(dir, "none"))
 }
 
 // PID is the id of the latest run.

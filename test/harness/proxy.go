@@ -27,6 +27,7 @@ type Proxy struct {
 	HTTP       *http.Client // reaches AdminURL; replace it if that has TLS
 	Endpoints  []string     // Restart uses what this holds then
 	Env        []string     // NAME=value; Restart uses what this holds then
+	Flags      []string     // more flags of serve; Restart uses what this holds then
 
 	listen, adminListen string
 }
@@ -78,7 +79,7 @@ func (p *Proxy) Restart() {
 	if len(p.Endpoints) > 0 {
 		args = append(args, "--endpoints", strings.Join(p.Endpoints, ","))
 	}
-	p.start(Binary(p.t), args, p.Env)
+	p.start(Binary(p.t), append(args, p.Flags...), p.Env)
 	p.await("to listen", func() error {
 		conn, err := net.Dial("tcp", p.adminListen)
 		if err != nil {

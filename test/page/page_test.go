@@ -5,6 +5,7 @@ package page
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -52,6 +53,19 @@ func visit(t *testing.T, config string, ops ...clientv3.Op) (*browser, *harness.
 	b.open(proxy.AdminURL)
 	b.expectMatch("#status", "updated")
 	return b, proxy, etcdtest.Client(t, proxy.URL)
+}
+
+func TestTheProxysOwnProblems(t *testing.T) {
+	t.Parallel()
+	b, proxy, _ := visit(t, tenants)
+	harness.Quotaproxy(t, "quota", "set", "tenant/a", "--max-bytes", "1MiB", "--force", "--endpoints", proxy.Endpoints[0]).OK()
+	proxy.Env = []string{"XDG_STATE_HOME=" + os.DevNull}
+	proxy.Restart()
+	proxy.WaitReady()
+	proxy.RewriteConfig(tenants + "\n: [\n")
+	proxy.WaitLog("configuration not reloaded")
+	b.refresh()
+	b.expectMatch("#notice", "file was rejected.*No checkpoint is being saved.*not a directory.*match no rule.*: tenant/a")
 }
 
 func TestPage(t *testing.T) {

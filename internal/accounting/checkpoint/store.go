@@ -35,6 +35,7 @@ type Store struct {
 	revision prometheus.Gauge
 	failures prometheus.Counter
 	closing  atomic.Bool
+	problem  atomic.Pointer[error] // of the last attempt to open or save
 
 	dir         directory
 	path        string    // of the file
@@ -135,8 +136,11 @@ func (s *Store) pause() func() {
 	}
 }
 
+// Problem returns why saves are failing, or nil. Any goroutine may call it.
+func (s *Store) Problem() error { return *s.problem.Load() }
+
 func (s *Store) report(err error) {
-	if err == nil {
+	if s.problem.Store(&err); err == nil {
 		return
 	}
 	s.failures.Inc()

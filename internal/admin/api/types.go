@@ -20,6 +20,10 @@ type Usage struct {
 	WatchOnly       bool   `json:"watch_only,omitempty"`
 	StaleCause      string `json:"stale_cause,omitempty"`
 	EtcdUnreachable bool   `json:"etcd_unreachable,omitempty"`
+	// Problems are sentences about the proxy's own files, for an operator to act on.
+	Problems []string `json:"problems,omitempty"`
+	// IdleOverrides are stored, but match no rule.
+	IdleOverrides []string `json:"idle_overrides,omitempty"`
 	// History and Brake are nil unless a proxy answers.
 	History *History `json:"history,omitempty"`
 	Brake   *Brake   `json:"brake,omitempty"`
@@ -88,7 +92,7 @@ type Group struct {
 	ReserveBytes     int64 `json:"reserve_bytes"`
 	ReserveUsedBytes int64 `json:"reserve_used_bytes"`
 
-	// The counters run from the proxy's start, or across restarts with data_dir.
+	// The counters run across restarts, unless data_dir is off.
 	WrittenBytes uint64 `json:"written_bytes"`
 	Warned       uint64 `json:"warned"`
 	Rejected     uint64 `json:"rejected"`

@@ -42,6 +42,8 @@ export function showNotices(usage) {
     brake.tight && `etcd is tight, with ${size(brake.room_bytes)} of room: heavy groups ${hard ? "are" : "would be"} held back until ${until}.`,
     hard && brake.problem && !unreachable && `The brake is not working: ${brake.problem}.`,
     ...silent.map((m) => !unreachable && `Member ${m.name} does not answer, so its figures are old or missing.`),
+    ...usage.problems ?? [],
+    usage.idle_overrides && `These stored overrides match no rule, and have no effect: ${usage.idle_overrides.join(", ")}.`,
     usage.all_warn && !usage.watch_only && "Every group is in warn mode until someone runs quotaproxy quota mode configured.",
   ]);
 }

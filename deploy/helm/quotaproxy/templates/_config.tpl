@@ -36,7 +36,7 @@ unless VALUE is empty. It fails with ADVICE if the user has set it.
 {{- include "quotaproxy.own" (list $config "listen" (ternary "off" ":23790" .Values.watchOnly) "set service.port or watchOnly") }}
 {{- include "quotaproxy.own" (list $config "admin.listen" ":23791" "remove it") }}
 {{- include "quotaproxy.own" (list $config "admin.tls" "" "the probes need plain HTTP; use networkPolicy.adminFrom") }}
-{{- include "quotaproxy.own" (list $config "data_dir" "/var/lib/quotaproxy" "remove it") }}
+{{- include "quotaproxy.own" (list $config "data_dir" "" "remove it") }}
 {{- include "quotaproxy.own" (list $config "replicas" .Values.replicas "set replicas") }}
 {{- include "quotaproxy.own" (list $config "apiserver.webhook.listen" (ternary ":23792" "" .Values.webhook.enabled) "set webhook.enabled") }}
 {{- range $name, $settings := include "quotaproxy.secretSettings" . | fromYaml }}

@@ -51,7 +51,7 @@ spec:
         - name: quotaproxy
           image: {{ .Values.image | quote }}
           imagePullPolicy: {{ .Values.imagePullPolicy }}
-          args: [serve, --config, /etc/quotaproxy/quotaproxy.yaml]
+          args: [serve, --config, /etc/quotaproxy/quotaproxy.yaml, --data-dir, /var/lib/quotaproxy]
           ports:
             {{- if not .Values.watchOnly }}
             - {name: client, containerPort: 23790}
