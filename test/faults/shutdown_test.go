@@ -87,7 +87,7 @@ func TestShutdownTimeoutCutsACallThatHangs(t *testing.T) {
 
 func TestHungDiskHoldsUpNeitherWritesNorTheExit(t *testing.T) {
 	f := start(t)
-	r := f.startProxy("audit_interval: 1s" + tenants)
+	r := f.startProxy(tenants)
 	r.awaitSaved()
 	// Without its file, the next save starts a new one, and opening a pipe that nobody reads never ends.
 	file := filepath.Join(r.dataDir, "quotaproxy-checkpoint")
@@ -95,8 +95,10 @@ func TestHungDiskHoldsUpNeitherWritesNorTheExit(t *testing.T) {
 	f.check(os.Remove(file))
 	saved := r.metric("checkpoint_revision")
 	r.wantEnforced()
-	// Audits are a second apart, so a save has begun within three more.
-	r.awaitMetric(r.metric("ledger_audits_total")+3, "ledger_audits_total")
+	r.awaitMetric(1, "checkpoint_failures_total")
+	if usage, err := r.Get("/api/v1/usage"); !strings.Contains(usage, r.dataDir+" does not answer") {
+		t.Errorf("usage does not tell of the disk: %s, %v", usage, err)
+	}
 	r.wantEnforced()
 	if now := r.metric("checkpoint_revision"); now != saved {
 		t.Fatalf("the disk does not hang: revision %d was saved", now)

@@ -18,6 +18,7 @@ import (
 
 const (
 	saveInterval      = 2 * time.Second
+	hungAfter         = 10 * time.Second // a save of a million keys takes well under one
 	complaintInterval = 5 * time.Minute
 )
 
@@ -110,6 +111,11 @@ func (s *Store) Load() (state accounting.State, clusterID uint64, ok bool) {
 // must not change afterwards. If it fails, the last save still stands, unless
 // the disk had room for only one of the two.
 func (s *Store) Save(state accounting.State, clusterID uint64) error {
+	hung := time.AfterFunc(hungAfter, func() {
+		s.failures.Inc()
+		s.problem.Store(new(fmt.Errorf("%s does not answer", s.dir.path)))
+	})
+	defer hung.Stop()
 	err := s.dir.hold()
 	if err == nil && !s.appendTo(state, clusterID) {
 		err = s.rewrite(state, clusterID)
