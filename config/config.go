@@ -56,7 +56,11 @@ type ServerTLS struct {
 type Limits struct {
 	MaxConnections int `json:"max_connections" yaml:"max_connections"`
 	// MaxStreams is per connection.
-	MaxStreams      int  `json:"max_streams" yaml:"max_streams"`
+	MaxStreams int `json:"max_streams" yaml:"max_streams"`
+	// MaxCalls is for the open calls and streams of all connections.
+	MaxCalls int `json:"max_calls" yaml:"max_calls"`
+	// MaxReplyMemory is for all replies that clients have yet to read.
+	MaxReplyMemory  Size `json:"max_reply_memory" yaml:"max_reply_memory"`
 	MaxRequestBytes Size `json:"max_request_bytes" yaml:"max_request_bytes"`
 	MaxTxnDepth     int  `json:"max_txn_depth" yaml:"max_txn_depth"`
 }
@@ -133,7 +137,7 @@ func Default() *Config {
 		WhenStale:       "allow",
 		AuditInterval:   6 * time.Hour,
 		ShutdownTimeout: 10 * time.Second,
-		Limits:          Limits{MaxConnections: 50000, MaxStreams: 10000, MaxRequestBytes: 64 << 20, MaxTxnDepth: 128},
+		Limits:          Limits{MaxConnections: 50000, MaxStreams: 10000, MaxCalls: 100000, MaxReplyMemory: 256 << 20, MaxRequestBytes: 64 << 20, MaxTxnDepth: 128},
 		Admin:           Admin{Listen: "127.0.0.1:23791", MaxGroupSeries: 2000},
 		Log:             Log{Level: "info", Format: "json"},
 		Etcd:            Etcd{Endpoints: []string{"http://127.0.0.1:2379"}},

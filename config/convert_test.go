@@ -19,6 +19,8 @@ func TestConversionCarriesEverySetting(t *testing.T) {
   max_keys: 10
   max_write_rate: 200/s
   warn_at: 7%
+  max_concurrency: auto
+  max_watchers: 3
   overrides: [{match: a, reserve: 60}]
 - {name: kinds, kubernetes: {prefix: /k, per: resource, events: shared, resources: [events, leases], scope: namespaced, namespaces: "*", except_namespaces: other}}
 - {name: rest, ranges: {start: /k, end: /l}, except: /k/events/}
@@ -34,6 +36,7 @@ func TestConversionCarriesEverySetting(t *testing.T) {
 		t.Errorf("there and back (-want +got):\n%s", diff)
 	}
 	want := keyspace.Limits{Mode: keyspace.Hard, MaxBytes: 500, MaxKeys: 5, Rate: keyspace.Rate{Bytes: 100, Per: time.Second},
+		Auto: keyspace.AutoAlways, MaxWatchers: 3,
 		WarnAt: 0.07, Kubernetes: true, Reserve: 30, Source: keyspace.SourceOverride}
 	if got := (keyspace.Policy{Rules: compiled}).Limits("ns/a/events"); got != want {
 		t.Errorf("got %+v, want %+v", got, want)

@@ -52,9 +52,12 @@ type Settings struct {
 	MaxBytes     *Size  `json:"max_bytes,omitempty" yaml:"max_bytes,omitempty"`
 	MaxKeys      *int64 `json:"max_keys,omitempty" yaml:"max_keys,omitempty"`
 	MaxWriteRate *Rate  `json:"max_write_rate,omitempty" yaml:"max_write_rate,omitempty"`
-	// MaxConcurrency is how many seats a group's calls may hold in etcd, through one replica.
-	MaxConcurrency *int64   `json:"max_concurrency,omitempty" yaml:"max_concurrency,omitempty"`
-	WarnAt         *Percent `json:"warn_at,omitempty" yaml:"warn_at,omitempty"`
+	// MaxConcurrency is how many seats a group's calls may hold in etcd, through one
+	// replica. By default, that is AutoSeats in a key's innermost hard group.
+	MaxConcurrency *Seats `json:"max_concurrency,omitempty" yaml:"max_concurrency,omitempty"`
+	// MaxWatchers is how many watches of a group may be open, through one replica.
+	MaxWatchers *int64   `json:"max_watchers,omitempty" yaml:"max_watchers,omitempty"`
+	WarnAt      *Percent `json:"warn_at,omitempty" yaml:"warn_at,omitempty"`
 	// Reserve is room above the limit: in a plain rule, for small keys that have a
 	// lease. 0 turns it off, and is a plain rule's default.
 	Reserve *Size `json:"reserve,omitempty" yaml:"reserve,omitempty"`

@@ -122,9 +122,13 @@ func (l Limits) validate() error {
 	if l.MaxRequestBytes < 1 || l.MaxRequestBytes > math.MaxInt32 {
 		return problemf("limits.max_request_bytes", "must be above 0 and below 2GiB")
 	}
+	if l.MaxReplyMemory < 1<<20 {
+		return problemf("limits.max_reply_memory", "must be at least 1MiB")
+	}
 	return cmp.Or(
 		checkPositive("limits.max_connections", l.MaxConnections),
 		checkPositive("limits.max_streams", l.MaxStreams),
+		checkPositive("limits.max_calls", l.MaxCalls),
 		checkPositive("limits.max_txn_depth", l.MaxTxnDepth),
 	)
 }

@@ -31,13 +31,7 @@ func (r *Rule) validate(path string) error {
 	return err
 }
 
-// MaxSeats is the highest max_concurrency.
-const MaxSeats = 10_000
-
 func (s *Settings) validate(path string) error {
-	if n := s.MaxConcurrency; n != nil && (*n < 1 || *n > MaxSeats) {
-		return problemf(join(path, "max_concurrency"), "must be from 1 to %d, not %d", MaxSeats, *n)
-	}
 	return choose(join(path, "mode"), &s.Mode, "", "warn", "hard")
 }
 

@@ -13,9 +13,13 @@ const maxLoadName = 4096
 // Load is what calls through this proxy have asked of etcd since it started.
 type Load struct {
 	Requests  uint64
-	ReadBytes uint64        // of the replies
-	Waits     uint64        // calls that waited for a seat, or would have in hard mode
+	ReadBytes uint64        // of the replies, those to watches too
+	SentBytes uint64        // of the requests that went through raft, stored or not
+	Waits     uint64        // calls that waited for their turn, or would have in hard mode
 	Waited    time.Duration // by those, in all
+
+	RefusedWatches uint64 // or that would have been in hard mode
+	Watchers       int64  // open now; Loads leaves it to its caller
 }
 
 // Loads has each group's Load. The group "" is the reads that lie in no one group.
@@ -38,7 +42,12 @@ func (l *Loads) Add(group []byte, more Load) {
 			l.groups[string(group)] = sum
 		}
 	}
-	*sum = Load{sum.Requests + more.Requests, sum.ReadBytes + more.ReadBytes, sum.Waits + more.Waits, sum.Waited + more.Waited}
+	sum.Requests += more.Requests
+	sum.ReadBytes += more.ReadBytes
+	sum.SentBytes += more.SentBytes
+	sum.Waits += more.Waits
+	sum.Waited += more.Waited
+	sum.RefusedWatches += more.RefusedWatches
 }
 
 // Of returns a group's load.

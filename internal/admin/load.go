@@ -5,23 +5,33 @@ import (
 
 	"github.com/quotaproxy/quotaproxy/internal/activity"
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
+	"github.com/quotaproxy/quotaproxy/internal/enforce"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
 var (
 	groupRequests = define(counter, "group_requests_total", "Calls for the group's keys through this replica.", "group")
-	groupRead     = define(counter, "group_read_bytes_total", "Bytes in the replies to those calls.", "group")
-	groupSeats    = define(gauge, "group_limit_seats", "The group's max_concurrency, if it has one.", "group")
+	groupRead     = define(counter, "group_read_bytes_total", "Bytes in the replies to those calls, and to the group's watches.", "group")
+	groupSent     = define(counter, "group_sent_bytes_total", "Bytes that those calls sent through raft, stored or not.", "group")
+	groupSeats    = define(gauge, "group_limit_seats", "The group's max_concurrency, or its automatic seats while it is held back.", "group")
 	groupSeated   = define(gauge, "group_seats_in_use", "Seats that the group's calls hold now.", "group")
-	groupWaits    = define(counter, "group_seat_waits_total", "Calls that waited for a seat, or would have in hard mode.", "group")
+	groupWaits    = define(counter, "group_seat_waits_total", "Calls that waited for their turn, or would have in hard mode.", "group")
 	groupWaited   = define(counter, "group_seat_wait_seconds_total", "The time that they waited.", "group")
 
+	groupWatchers       = define(gauge, "group_watchers", "Open watches of the group's keys through this replica.", "group")
+	groupMaxWatchers    = define(gauge, "group_limit_watchers", "The group's max_watchers, if it has one.", "group")
+	groupRefusedWatches = define(counter, "group_refused_watches_total", "Watches that max_watchers turned down, or would have in hard mode.", "group")
+
 	spanningRequests = define(counter, "spanning_reads_total", "Reads that lie in no one group.")
-	spanningRead     = define(counter, "spanning_read_bytes_total", "Bytes in the replies to those reads.")
+	spanningRead     = define(counter, "spanning_read_bytes_total", "Bytes in the replies to those reads, and to such watches.")
+	spanningWatchers = define(gauge, "spanning_watchers", "Open watches that lie in no one group.")
 )
 
-func newLoad(l activity.Load, seats int64, waiting int) api.Load {
-	return api.Load{Requests: l.Requests, ReadBytes: l.ReadBytes, SeatsInUse: seats, Waiting: waiting, Waits: l.Waits, WaitedSeconds: l.Waited.Seconds()}
+func newLoad(l activity.Load, seats enforce.Seating) api.Load {
+	return api.Load{
+		Requests: l.Requests, ReadBytes: l.ReadBytes, SentBytes: l.SentBytes, Watchers: l.Watchers, RefusedWatches: l.RefusedWatches,
+		AutoSeats: seats.Chosen, SeatsInUse: seats.Taken, Waiting: seats.Waiting, Waits: l.Waits, WaitedSeconds: l.Waited.Seconds(),
+	}
 }
 
 func seatsOf(l keyspace.Limits) *int64 {
@@ -35,17 +45,31 @@ func seatsOf(l keyspace.Limits) *int64 {
 func (s scrape) load(usage api.Usage, maxGroups int) {
 	s.add(spanningRequests, float64(usage.SpanningReads.Requests))
 	s.add(spanningRead, float64(usage.SpanningReads.ReadBytes))
-	const requestBytes = 1000 // about what a request costs beside its reply
-	busy := func(g *api.Group) int64 { return int64(g.Load.Requests*requestBytes + g.Load.ReadBytes) }
+	s.add(spanningWatchers, float64(usage.SpanningReads.Watchers))
+	const requestBytes = 1000 // about what a request costs beside its data
+	busy := func(g *api.Group) int64 {
+		return int64(g.Load.Requests*requestBytes + g.Load.ReadBytes + g.Load.SentBytes)
+	}
 	for _, g := range most(slices.Concat(usage.Groups, usage.EmptyGroups), maxGroups, busy) {
 		name := keyspace.Shorten(g.Name)
 		s.add(groupRequests, float64(g.Load.Requests), name)
 		s.add(groupRead, float64(g.Load.ReadBytes), name)
-		if g.MaxConcurrency != nil {
-			s.add(groupSeats, float64(*g.MaxConcurrency), name)
+		s.add(groupSent, float64(g.Load.SentBytes), name)
+		// Most groups never have the series below.
+		if seats := g.Seats(); seats > 0 {
+			s.add(groupSeats, float64(seats), name)
+		}
+		if g.Seats() > 0 || g.Load.Waits > 0 {
 			s.add(groupSeated, float64(g.Load.SeatsInUse), name)
 			s.add(groupWaits, float64(g.Load.Waits), name)
 			s.add(groupWaited, g.Load.WaitedSeconds, name)
+		}
+		if g.MaxWatchers != nil || g.Load.Watchers > 0 {
+			s.add(groupWatchers, float64(g.Load.Watchers), name)
+		}
+		if g.MaxWatchers != nil {
+			s.add(groupMaxWatchers, float64(*g.MaxWatchers), name)
+			s.add(groupRefusedWatches, float64(g.Load.RefusedWatches), name)
 		}
 	}
 }

@@ -57,7 +57,7 @@ func newProxyUsage(report enforce.Report, policy keyspace.Policy) api.Usage {
 	usage, held := NewUsage(report, policy), report.Contents
 	usage.History = &api.History{Bytes: held.HistoryBytes, UngroupedBytes: held.UngroupedHistoryBytes, Complete: held.HistoryComplete}
 	usage.Database, usage.Brake = NewDatabase(report.Brake.Database, held), newBrake(report.Brake, policy.Brake())
-	usage.SpanningReads = newLoad(report.SpanningReads, 0, 0)
+	usage.SpanningReads = newLoad(report.SpanningReads, enforce.Seating{})
 	for _, g := range report.PseudoGroups {
 		g.Limits.Mode = policy.Brake().Mode // nothing else limits it
 		usage.PseudoGroups = append(usage.PseudoGroups, NewGroup(g))
@@ -77,7 +77,9 @@ func NewGroup(g enforce.GroupReport) api.Group {
 		MaxKeys:          api.Limit(g.Limits.MaxKeys),
 		MaxWriteRate:     api.NewRate(g.Limits.Rate),
 		MaxConcurrency:   seatsOf(g.Limits),
-		Load:             newLoad(g.Load, g.SeatsInUse, g.Unseated),
+		Load:             newLoad(g.Load, g.Seats),
+		AutoConcurrency:  g.Limits.Auto != keyspace.NoAuto,
+		MaxWatchers:      api.Limit(g.Limits.MaxWatchers),
 		LimitSource:      g.Limits.Source,
 		ReserveBytes:     g.Limits.Reserve,
 		ReserveUsedBytes: g.ReserveUsed,

@@ -99,14 +99,18 @@ func writeExplanation(w io.Writer, e api.Explanation, live bool) {
 	if live {
 		fmt.Fprintln(w)
 	}
-	t := newTable("GROUP", "MODE", "STATE", ">SIZE", ">MAX BYTES", ">KEYS", ">MAX KEYS", ">WRITE RATE", ">SEATS", ">RESERVE", "LIMITS FROM")
+	t := newTable("GROUP", "MODE", "STATE", ">SIZE", ">MAX BYTES", ">KEYS", ">MAX KEYS", ">WRITE RATE", ">SEATS", ">MAX WATCHERS", ">RESERVE", "LIMITS FROM")
 	for _, g := range e.Groups {
 		var bytes, keys string
 		if live {
 			bytes, keys = size(g.Bytes), number(g.Keys)
 		}
+		seats := ifSet(g.MaxConcurrency, number)
+		if g.AutoConcurrency {
+			seats = "auto"
+		}
 		t.add(g.Name, g.Mode, g.State, bytes, ifSet(g.MaxBytes, size), keys, ifSet(g.MaxKeys, number),
-			ifSet(g.MaxWriteRate, api.Rate.String), ifSet(g.MaxConcurrency, number), ifAny(g.ReserveBytes, size), g.LimitSource)
+			ifSet(g.MaxWriteRate, api.Rate.String), seats, ifSet(g.MaxWatchers, number), ifAny(g.ReserveBytes, size), g.LimitSource)
 	}
 	t.write(w)
 }

@@ -26,6 +26,8 @@ var groupOrders = map[string]func(a, b api.Group) int{
 	"refusals": descending(func(g api.Group) int64 { return int64(g.Rejected + g.Warned) }),
 	"history":  descending(api.Group.History),
 	"requests": descending(func(g api.Group) int64 { return int64(g.Load.Requests) }),
+	"sent":     descending(func(g api.Group) int64 { return int64(g.Load.SentBytes) }),
+	"watchers": descending(func(g api.Group) int64 { return g.Load.Watchers }),
 	"read":     descending(func(g api.Group) int64 { return int64(g.Load.ReadBytes) }),
 }
 
@@ -106,18 +108,26 @@ func (f *listFlags) write(w io.Writer, all []api.Group, format *output) {
 	}
 }
 
-func (f *listFlags) showsLoad() bool { return f.sort == "requests" || f.sort == "read" }
+func (f *listFlags) showsLoad() bool { return slices.Contains(loadOrders, f.sort) }
+
+var loadOrders = []string{"requests", "read", "sent", "watchers"}
 
 func writeLoads(w io.Writer, groups []api.Group) {
-	t := newTable("GROUP", "MODE", ">SIZE", ">REQUESTS", ">READ", ">WRITTEN", ">SEATS IN USE", ">WAITING", ">WAITS", ">WAITED")
+	t := newTable("GROUP", "MODE", ">SIZE", ">REQUESTS", ">READ", ">SENT", ">WRITTEN", ">WATCHERS", ">WATCHES REFUSED", ">SEATS IN USE", ">WAITING", ">WAITS", ">WAITED")
 	for _, g := range groups {
 		var seats, waits, waited string
-		if g.MaxConcurrency != nil {
-			seats, waits = number(g.Load.SeatsInUse)+" of "+number(*g.MaxConcurrency), number(g.Load.Waits)
-			waited = time.Duration(g.Load.WaitedSeconds * float64(time.Second)).Round(time.Millisecond).String()
+		if g.Seats() > 0 {
+			seats = number(g.Load.SeatsInUse) + " of " + number(g.Seats())
 		}
-		t.add(g.Name, g.Mode, size(g.Bytes), number(g.Load.Requests), size(g.Load.ReadBytes), size(g.WrittenBytes),
-			seats, ifAny(int64(g.Load.Waiting), number), waits, waited)
+		if g.Seats() > 0 || g.Load.Waits > 0 {
+			waits, waited = number(g.Load.Waits), time.Duration(g.Load.WaitedSeconds*float64(time.Second)).Round(time.Millisecond).String()
+		}
+		watchers := number(g.Load.Watchers)
+		if g.MaxWatchers != nil {
+			watchers += " of " + number(*g.MaxWatchers)
+		}
+		t.add(g.Name, g.Mode, size(g.Bytes), number(g.Load.Requests), size(g.Load.ReadBytes), size(g.Load.SentBytes), size(g.WrittenBytes),
+			watchers, ifAny(g.Load.RefusedWatches, number), seats, ifAny(int64(g.Load.Waiting), number), waits, waited)
 	}
 	t.write(w)
 }

@@ -57,7 +57,8 @@ Limits stored earlier under the name are kept.`,
 	addSetting(flags, &change.MaxBytes, config.ParseSize, "max-bytes", "limit on the `size` of live keys and values")
 	addSetting(flags, &change.MaxKeys, parseCount, "max-keys", "limit on the `number` of keys")
 	addSetting(flags, &change.MaxWriteRate, config.ParseRate, "max-write-rate", "limit on the `rate` of writing, like 64MiB/min")
-	addSetting(flags, &change.MaxConcurrency, parseSeats, "max-concurrency", "`number` of seats that the calls of a group may hold in etcd")
+	addSetting(flags, &change.MaxConcurrency, config.ParseSeats, "max-concurrency", "`number` of seats that the calls of a group may hold in etcd, or auto, or unlimited")
+	addSetting(flags, &change.MaxWatchers, parseCount, "max-watchers", "limit on the `number` of open watches, through each replica")
 	addSetting(flags, &change.WarnAt, config.ParsePercent, "warn-at", "`percent` of a limit at which the state turns to warning")
 	addSetting(flags, &change.Reserve, config.ParseSize, "reserve", "`size` of the reserve above the limit")
 
@@ -108,14 +109,6 @@ func parseCount(text string) (int64, error) {
 	n, err := strconv.ParseInt(text, 10, 64)
 	if err != nil || n < 0 {
 		return 0, errors.New("want a whole number, 0 or more")
-	}
-	return n, nil
-}
-
-func parseSeats(text string) (int64, error) {
-	n, err := strconv.ParseInt(text, 10, 64)
-	if err != nil || n < 1 || n > config.MaxSeats {
-		return 0, fmt.Errorf("want a whole number from 1 to %d", config.MaxSeats)
 	}
 	return n, nil
 }

@@ -38,7 +38,7 @@ some part of it, and --suggest prints rules with room for twice each group's pea
 		Args: arguments(0, 1),
 	}
 	admin, consistent, format := addAdminFlags(cmd), addConsistentFlag(cmd), addOutputFlag(cmd)
-	list := addListFlags(cmd, "history", "growth", "written", "refusals", "requests", "read")
+	list := addListFlags(cmd, "history", "growth", "written", "refusals", "requests", "read", "sent", "watchers")
 	since := cmd.Flags().String("since", "", "show and sort by growth over this `period`, up to 7d")
 	suggest := cmd.Flags().Bool("suggest", false, "print warn-mode rules that fit the week's peaks, as a configuration file")
 	for _, name := range []string{"since", "sort", "state", "mode", "search", "limit"} {

@@ -40,7 +40,11 @@ type Options struct {
 type Enforcer struct {
 	activity     *activity.Recorder
 	loads        activity.Loads
-	callPolicy   atomic.Pointer[callPolicy]
+	policy       atomic.Pointer[keyspace.Policy] // the judge's, to read without the lock
+	watchers     watchers
+	replays      replays
+	life         context.Context // ends when Run returns
+	stop         context.CancelFunc
 	headWanted   signal
 	sampleWanted signal
 	rounds       rounds
@@ -52,15 +56,16 @@ type Enforcer struct {
 	// rules and labels that they are counted under stay in force. It goes before mu.
 	regrouping sync.Mutex
 
-	mu       sync.Mutex
-	whole    sync.Cond // tells of the end of a revision that was applied in parts
-	judge    *judge.Judge
-	source   Source // nil until Run
-	observed observed
-	stale    bool // as last logged
-	sleepers map[*judge.Ticket]signal
-	standing map[*judge.Call]signal
-	progress chan struct{} // closed when the ledger may have caught up; nil if nobody waits
+	mu         sync.Mutex
+	whole      sync.Cond // tells of the end of a revision that was applied in parts
+	judge      *judge.Judge
+	source     Source // nil until Run
+	observed   observed
+	milestones milestones
+	stale      bool // as last logged
+	sleepers   map[*judge.Ticket]signal
+	standing   map[*judge.Call]signal
+	progress   chan struct{} // closed when the ledger may have caught up; nil if nobody waits
 }
 
 // signal wakes one goroutine, now or when it next waits.
@@ -89,6 +94,8 @@ func New(o Options) *Enforcer {
 		sleepers:     map[*judge.Ticket]signal{},
 	}
 	e.whole.L = &e.mu
+	e.watchers.open, e.replays.turns = map[*Watcher]struct{}{}, map[string]chan struct{}{}
+	e.life, e.stop = context.WithCancel(context.Background())
 	e.with(func(j *judge.Judge) { j.SetPolicy(keyspace.Policy{Rules: o.Rules, WatchOnly: o.WatchOnly}, nil) })
 	e.SetReplicas(o.Replicas)
 	e.SetStalePolicy(o.RejectWhenStale)
@@ -98,6 +105,7 @@ func New(o Options) *Enforcer {
 // Run keeps track of etcd's revision and size, and tidies up, until ctx ends.
 func (e *Enforcer) Run(ctx context.Context, source Source) {
 	e.with(func(*judge.Judge) { e.source = source })
+	defer e.stop()
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	wg.Go(func() { e.activity.Run(ctx, e.exists) })
@@ -159,8 +167,7 @@ func (e *Enforcer) exchange(exchange func(*judge.Judge)) {
 		e.standing[c].raise()
 	}
 	if ready.NewPolicy {
-		p := e.judge.Policy()
-		e.callPolicy.Store(&callPolicy{p.Rules, p.HasSeats()})
+		e.policy.Store(new(e.judge.Policy()))
 	}
 	if ready.Upheaval {
 		for _, sleeper := range e.sleepers {

@@ -6,62 +6,54 @@ import (
 	"time"
 
 	"github.com/quotaproxy/quotaproxy/internal/activity"
-	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 	"github.com/quotaproxy/quotaproxy/internal/nap"
 )
 
 const sweepLoadsEvery = 5 * time.Second
 
-// callPolicy is what every request needs of the policy. It is read without the lock,
-// so that where no group has seats, a read of one key seldom waits for the judge.
-type callPolicy struct {
-	rules    *keyspace.Rules
-	hasSeats bool
-}
-
 var spareMatches = sync.Pool{New: func() any { return new(keyspace.Matches) }}
 
-// Moves reports whether op is expected to move at least so many bytes. It leaves
-// out a Txn's Else, and the replies for single keys unless told to look.
-func (e *Enforcer) Moves(op *Op, atLeast int64, singleKeys bool) bool {
-	var moved int64
+// Foresee returns how many bytes op's Then will move to etcd and back, and the size of
+// the reply if the larger branch runs, as the ledger has it. It stops counting at enough.
+func (e *Enforcer) Foresee(op *Op, enough int64) (moved, reply int64) {
+	var replies [2]int64
 	for leaf, branch := range op.Leaves {
-		if branch > 0 || moved >= atLeast {
-			break
+		if branch == 0 {
+			moved += leaf.Sent()
 		}
-		if moved += leaf.Sent(); leaf.Returns && (singleKeys || len(leaf.End) > 0) {
-			e.with(func(j *judge.Judge) { moved += j.Predict(leaf, atLeast) })
+		if leaf.Returns && replies[branch] < enough {
+			e.mu.Lock()
+			replies[branch] += e.judge.Predict(leaf, enough-replies[branch])
+			e.mu.Unlock()
 		}
 	}
-	return moved >= atLeast
+	return moved + replies[0], max(replies[0], replies[1])
 }
 
 // Count adds a request and the bytes of its reply to the load of each of its groups.
-func (e *Enforcer) Count(op *Op, replyBytes int) {
-	rules, buf := e.callPolicy.Load().rules, spareMatches.Get().(*keyspace.Matches)
-	defer spareMatches.Put(buf)
-	load := activity.Load{Requests: 1, ReadBytes: uint64(replyBytes)}
-	counted := map[string]bool{} // only a Txn can come to a group twice
-	var reads, writes, grouped bool
-	for leaf := range op.Leaves {
-		reads, writes = reads || leaf.Kind == Range, writes || leaf.Kind != Range
-		for _, m := range rules.MatchSpan(leaf.Key, leaf.End, buf) {
-			if grouped = true; counted[string(m.Group)] {
-				continue
-			}
-			if e.loads.Add(m.Group, load); op.Kind == Txn {
-				counted[string(m.Group)] = true
-			}
+// sent says that it went to etcd.
+func (c *Call) Count(sent bool, replyBytes int) {
+	for i := range c.Visits {
+		load := activity.Load{Requests: 1, ReadBytes: uint64(replyBytes)}
+		if sent {
+			load.SentBytes = uint64(c.Proposed(i))
 		}
+		c.e.loads.Add([]byte(c.Visits[i].Group), load)
 	}
-	if reads && !writes && !grouped {
-		e.loads.Add(nil, load)
+	if len(c.Visits) == 0 && c.Reads() {
+		c.e.loads.Add(nil, activity.Load{Requests: 1, ReadBytes: uint64(replyBytes)})
 	}
+}
+
+func (e *Enforcer) loadOf(group string) activity.Load {
+	load := e.loads.Of(group)
+	load.Watchers = e.watchersIn(group)
+	return load
 }
 
 func (e *Enforcer) sweepLoads(ctx context.Context) {
 	for ; ctx.Err() == nil; nap.For(ctx, sweepLoadsEvery) {
-		e.loads.Sweep(func(group string) bool { return e.exists(group) || e.activity.Knows(group) })
+		e.loads.Sweep(func(group string) bool { return e.exists(group) || e.activity.Knows(group) || e.watchersIn(group) > 0 })
 	}
 }

@@ -63,6 +63,7 @@ func (e *Enforcer) observeRevision(now time.Time, revision int64, effects []judg
 	o, ledger, built := &e.observed, e.judge.Ledger(), e.judge.Health().Built
 	growth, written := o.growth, o.written
 	o.growth, o.written = accounting.Usage{}, 0
+	e.milestones.add(revision, written)
 	// What is replayed after a restart is news only to an earlier run's figures.
 	if !built && (o.remembered == 0 || revision <= o.remembered) {
 		return

@@ -9,6 +9,10 @@ type (
 	Op = judge.Op
 	// Guard is a compare that ties a put to one version.
 	Guard = judge.Guard
+	// Seating is the state of a group's seats.
+	Seating = judge.Seating
+	// Visit is a call's part in one group.
+	Visit = judge.Visit
 	// Refusal is a write that does not fit a group.
 	Refusal = judge.Refusal
 	// Unavailable is a write that could not be judged in time.

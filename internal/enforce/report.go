@@ -56,10 +56,9 @@ type GroupReport struct {
 	State        State
 	ReserveUsed  int64 // bytes above the floor
 	activity.Counters
-	Load       activity.Load
-	SeatsInUse int64 // 0 unless the group has a MaxConcurrency
-	Unseated   int   // calls that wait for a seat
-	Absent     bool  // holds no key and no history; listed only for its counters
+	Load   activity.Load
+	Seats  judge.Seating
+	Absent bool // holds no key and no history; listed only for its counters
 }
 
 func newGroupReport(name string, h accounting.Holding, p keyspace.Policy, floor accounting.Floor, b Brake) GroupReport {
@@ -150,11 +149,11 @@ func (e *Enforcer) Usage() (r Report) {
 	}
 	for i := range groups {
 		g := &groups[i]
-		if g.Load = e.loads.Of(g.Name); g.Limits.MaxConcurrency > 0 {
-			e.with(func(j *judge.Judge) { g.SeatsInUse, g.Unseated = j.Seats(g.Name) })
+		if g.Load = e.loadOf(g.Name); g.Limits.MaxConcurrency > 0 || g.Limits.Auto != keyspace.NoAuto {
+			e.with(func(j *judge.Judge) { g.Seats = j.Seats(g.Name) })
 		}
 	}
-	r.SpanningReads = e.loads.Of("")
+	r.SpanningReads = e.loadOf("")
 	r.list(groups)
 	return r
 }
@@ -196,8 +195,7 @@ func (e *Enforcer) report(name string) GroupReport {
 	h, exists := e.judge.Ledger().Holding(name)
 	g := newGroupReport(name, h, e.judge.Policy(), e.judge.Floor(name), e.judge.Brake())
 	g.Counters, g.Absent = e.activity.Group(name), !exists
-	g.Load = e.loads.Of(name)
-	g.SeatsInUse, g.Unseated = e.judge.Seats(name)
+	g.Load, g.Seats = e.loadOf(name), e.judge.Seats(name)
 	return g
 }
 

@@ -5,7 +5,6 @@ import (
 	"math"
 	"math/bits"
 	"path"
-	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/labels"
@@ -26,12 +25,24 @@ const (
 	SourceStored        = "stored override"
 )
 
+// Auto says for which of a group's keys the proxy chooses its seats.
+type Auto uint8
+
+// The cases. A group in warn mode has NoAuto.
+const (
+	NoAuto          Auto = iota
+	AutoIfInnermost      // for those that are in no hard group within it; the default
+	AutoAlways
+)
+
 // Limits is what applies to one group, with every layer resolved.
 type Limits struct {
 	Mode              Mode
 	MaxBytes, MaxKeys int64 // or NoLimit
 	Rate              Rate
-	MaxConcurrency    int64   // seats; 0 for no limit
+	MaxConcurrency    int64 // seats; 0 unless it is a number
+	Auto              Auto
+	MaxWatchers       int64   // or NoLimit
 	WarnAt            float64 // a fraction of each limit
 	Kubernetes        bool
 	Reserve           int64 // bytes; 0 with no MaxBytes, if off, or in a plain rule that sets none
@@ -63,7 +74,7 @@ type Policy struct {
 // first matching override, which beats the rule. What is stored under the bare
 // name of a rule with many groups amends the rule itself.
 func (p Policy) Limits(group string) Limits {
-	s := stack{Limits: Limits{MaxBytes: NoLimit, MaxKeys: NoLimit, WarnAt: defaultWarnAt}, reserve: NoLimit}
+	s := stack{Limits: Limits{MaxBytes: NoLimit, MaxKeys: NoLimit, MaxWatchers: NoLimit, WarnAt: defaultWarnAt}, reserve: NoLimit}
 	name, _, _ := strings.Cut(group, "/")
 	if p.Rules == nil || p.Rules.byName[name] == nil {
 		return s.Limits
@@ -102,18 +113,6 @@ func (r *Rules) Owner(group string) (owner string, share float64) {
 		return strings.TrimSuffix(group, "/"+events), cmp.Or(c.Kubernetes.EventsShare, defaultEventsShare)
 	}
 	return group, 1
-}
-
-// HasSeats reports whether any group may have a MaxConcurrency.
-func (p Policy) HasSeats() bool {
-	for _, s := range p.Stored {
-		if s.MaxConcurrency != nil {
-			return true
-		}
-	}
-	return slices.ContainsFunc(p.Rules.all, func(c *compiled) bool {
-		return c.MaxConcurrency != nil || slices.ContainsFunc(c.Overrides, func(o Override) bool { return o.MaxConcurrency != nil })
-	})
 }
 
 // stackOverrides applies the layers above the rule that are addressed to
@@ -192,6 +191,7 @@ func (s *stack) apply(layer Settings, source string) {
 	set(&s.reserve, layer.Reserve)
 	set(&s.Rate, layer.Rate)
 	set(&s.MaxConcurrency, layer.MaxConcurrency)
+	set(&s.MaxWatchers, layer.MaxWatchers)
 	set(&s.WarnAt, layer.WarnAt)
 	s.Source = higher(s.Source, source)
 }
@@ -231,6 +231,13 @@ func (s *stack) takeShare(share float64) {
 func (s *stack) resolve() Limits {
 	limits := s.Limits
 	limits.Delegated = s.bytesDelegated || s.keysDelegated
+	switch limits.MaxConcurrency = max(s.MaxConcurrency, 0); {
+	case s.Mode != Hard:
+	case s.MaxConcurrency == 0:
+		limits.Auto = AutoIfInnermost
+	case s.MaxConcurrency == AutoSeats:
+		limits.Auto = AutoAlways
+	}
 	limits.ForLeased = !s.Kubernetes && s.reserve > 0
 	switch {
 	case !s.Kubernetes && !limits.ForLeased:

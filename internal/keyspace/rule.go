@@ -10,6 +10,9 @@ import (
 // NoLimit stands in for a limit that is not set. A limit of 0 is no room.
 const NoLimit int64 = -1
 
+// AutoSeats stands in for a MaxConcurrency that the proxy chooses.
+const AutoSeats int64 = -2
+
 // Mode says what happens at a limit.
 type Mode uint8
 
@@ -50,7 +53,8 @@ func (r Rate) String() string {
 type Settings struct {
 	Mode                       *Mode
 	MaxBytes, MaxKeys, Reserve *int64
-	MaxConcurrency             *int64
+	MaxConcurrency             *int64 // a number, AutoSeats or NoLimit
+	MaxWatchers                *int64
 	Rate                       *Rate
 	WarnAt                     *float64 // a fraction of the limit
 }
@@ -60,7 +64,7 @@ func (s Settings) Over(base Settings) Settings {
 	return Settings{
 		Mode: cmp.Or(s.Mode, base.Mode), Rate: cmp.Or(s.Rate, base.Rate), WarnAt: cmp.Or(s.WarnAt, base.WarnAt),
 		MaxBytes: cmp.Or(s.MaxBytes, base.MaxBytes), MaxKeys: cmp.Or(s.MaxKeys, base.MaxKeys), Reserve: cmp.Or(s.Reserve, base.Reserve),
-		MaxConcurrency: cmp.Or(s.MaxConcurrency, base.MaxConcurrency),
+		MaxConcurrency: cmp.Or(s.MaxConcurrency, base.MaxConcurrency), MaxWatchers: cmp.Or(s.MaxWatchers, base.MaxWatchers),
 	}
 }
 

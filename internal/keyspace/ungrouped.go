@@ -38,6 +38,12 @@ func (r *Rules) PseudoGroup(key []byte, buf *Matches) Match {
 // selects it, or the zero Object.
 func (r *Rules) ObjectOf(key []byte) Object { return r.PseudoGroup(key, new(Matches)).Object }
 
+// IsKubernetes reports whether key is kube-apiserver's, as far as the rules tell.
+func (r *Rules) IsKubernetes(key []byte) bool {
+	_, found := r.rootOf(key, new(Matches))
+	return found || Exempt(key, 0)
+}
+
 // rootOf returns the length of the Kubernetes root that key begins with.
 func (r *Rules) rootOf(key []byte, buf *Matches) (length int, found bool) {
 	if bytes.HasPrefix(key, []byte(ReservedPrefix)) {

@@ -6,11 +6,11 @@ import (
 
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
-	"github.com/quotaproxy/quotaproxy/internal/proxy/upstream"
 )
 
 // call is one unary request on its way through, from gRPC or from the gateway.
@@ -21,10 +21,16 @@ type call struct {
 	md     metadata.MD // for etcd
 	etcd   grpc.ClientConnInterface
 	intake *intake
+	form   int64  // in which the client takes replies
+	claim  *claim // for the reply, unless this begins a stream
 
 	op    enforce.Op    // if the request is for keys
-	seats *enforce.Call // nil unless it takes any
+	seats *enforce.Call // of the same, once it is about to be sent
 	bulk  bool          // it is expected to move many bytes
+	lists bool          // its reply may hold more than one value, and so be of any size
+
+	withheld [2]bool // its Then and its Else were refused, and replaced
+	sent     bool    // to etcd, perhaps
 
 	request, reply  message
 	header, trailer metadata.MD // from etcd
@@ -33,6 +39,7 @@ type call struct {
 func (c *call) free() {
 	c.request.free()
 	c.reply.free()
+	c.claim.release()
 }
 
 // handle serves every gRPC method.
@@ -53,13 +60,22 @@ func (s *Server) handle(_ any, down grpc.ServerStream) (err error) {
 	from := client.AuthInfo.(*caller)
 	md, _ := metadata.FromIncomingContext(ctx)
 	dropHopHeaders(md)
+	if err := s.origins.begin(from.conn); err != nil {
+		return err
+	}
+	defer s.origins.end(from.conn)
+	if grpc.ServerTransportStreamFromContext(ctx).(transportStream).RecvCompress() != "" {
+		// gRPC would queue a compressed copy, which the budget cannot follow.
+		_ = grpc.SetSendCompressor(ctx, encoding.Identity) // fails only if the client has gone
+	}
+	c := &call{path: path, method: m, caller: from, md: md, form: asGRPC}
 	if m.kind == stream {
-		return s.relay(down, path, from, md)
+		return s.relay(down, c)
 	}
 
 	requests := s.newReceiver(ctx, from)
 	defer requests.close()
-	c := &call{path: path, method: m, caller: from, md: md, intake: &requests.intake}
+	c.intake, c.claim = &requests.intake, &claim{reader: &from.reader}
 	defer c.free()
 	if err := requests.only(&c.request); err != nil {
 		return err
@@ -74,7 +90,9 @@ func (s *Server) handle(_ any, down grpc.ServerStream) (err error) {
 	if err != nil {
 		return err
 	}
-	return down.SendMsg(&c.reply)
+	claim := c.claim
+	c.claim = nil
+	return deliver(ctx, down, &c.reply, claim)
 }
 
 // finish, when deferred, turns a panic into an error and records the request.
@@ -125,6 +143,7 @@ func (s *Server) serveCall(ctx context.Context, c *call) (err error) {
 	if c.method.kind == authSwitch {
 		defer s.rights.forget()
 	}
+	c.lists = c.method.kind == listing
 	if err := c.forward(ctx); err != nil {
 		return forClient(ctx, err)
 	}
@@ -135,15 +154,6 @@ func (s *Server) serveCall(ctx context.Context, c *call) (err error) {
 		return s.advertiseIn(c)
 	}
 	return nil
-}
-
-// forward sends the request to etcd, once.
-func (c *call) forward(ctx context.Context) error {
-	opts := []grpc.CallOption{raw, grpc.Header(&c.header), grpc.Trailer(&c.trailer)}
-	if c.bulk {
-		opts = append(opts, upstream.Bulk)
-	}
-	return c.etcd.Invoke(c.outgoing(ctx), c.path, &c.request, &c.reply, opts...)
 }
 
 // outgoing gives ctx the caller's metadata, and with it the caller's token.

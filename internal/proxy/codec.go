@@ -5,9 +5,20 @@ import (
 	"math"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
 )
+
+// grpc-go's own sizes of buffer are so far apart that a message of just over 4 KiB takes
+// four times its size, and one of just over 32 KiB takes 1 MiB. Budgets count messages.
+func init() {
+	var sizes []int
+	for size := 256; size <= 1<<20; size *= 2 {
+		sizes = append(sizes, size, size+size/2)
+	}
+	experimental.SetDefaultBufferPool(mem.NewTieredBufferPool(sizes...))
+}
 
 // message is one encoded gRPC message, in the buffers it arrived in. It holds a
 // reference to them until free.
@@ -20,8 +31,8 @@ func (m *message) free() {
 
 // prefix returns the message's first n bytes, or all of a shorter one.
 func (m *message) prefix(n int) []byte {
-	if len(m.data) == 1 {
-		return m.data[0].ReadOnlyData()[:min(n, m.data.Len())]
+	if len(m.data) == 1 || len(m.data) > 1 && m.data[0].Len() >= n {
+		return m.data[0].ReadOnlyData()[:min(n, m.data[0].Len())]
 	}
 	joined := make([]byte, n)
 	return joined[:m.data.CopyTo(joined)]

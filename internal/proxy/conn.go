@@ -6,7 +6,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"io"
-	"maps"
 	"net"
 	"slices"
 	"sync"
@@ -27,7 +26,9 @@ type caller struct {
 	cert    *x509.Certificate // verified; nil without one
 	address net.Addr          // the client's end
 	reached net.Addr          // the proxy's end
+	conn    *conn
 	sender  sender
+	reader  reader
 }
 
 // AuthType makes a caller the credentials.AuthInfo of its gRPC connection.
@@ -40,6 +41,10 @@ type conn struct {
 	raw      net.Conn
 	caller   caller
 	server   *Server
+
+	// Under the lock of origins.
+	origin *origin // nil unless it is counted
+	calls  int
 }
 
 func (c *conn) Read(p []byte) (int, error) {
@@ -54,6 +59,7 @@ func (c *conn) Write(p []byte) (written int, _ error) {
 	for piece := range slices.Chunk(p, 64<<10) {
 		n, err := c.Conn.Write(piece)
 		c.server.traffic.Add(int64(n))
+		c.caller.reader.written.Add(int64(n))
 		if written += n; err != nil {
 			return written, err
 		}
@@ -62,29 +68,28 @@ func (c *conn) Write(p []byte) (written int, _ error) {
 }
 
 func (c *conn) Close() error {
-	err := c.Conn.Close()
+	defer c.caller.reader.close()
+	defer c.server.origins.forget(c)
+	return c.Conn.Close()
+}
+
+// cutOff closes the connection for the sake of a setting under limits.
+func (c *conn) cutOff(limit string) {
 	s := c.server
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.conns, c)
-	s.metrics.connections.Set(float64(len(s.conns)))
-	return err
+	s.metrics.cutConnections.WithLabelValues(limit).Inc()
+	s.cutLog.Do(func() {
+		s.log.Warn("closing a client's connection to make room for others", zap.Stringer("client", c.caller.address), zap.String("limit", "limits."+limit))
+	})
+	_ = c.raw.Close() // closing TLS would wait for a client that has stopped reading
 }
 
 // accept takes over a new connection without waiting for it.
 func (s *Server) accept(raw net.Conn) {
 	raw = socket.Tune(raw)
 	c := &conn{Conn: raw, raw: raw, caller: caller{address: raw.RemoteAddr(), reached: raw.LocalAddr()}, server: s}
-	s.mu.Lock()
-	s.accepted++
-	c.caller.number = s.accepted
-	full := len(s.conns) >= s.limits.MaxConnections
-	if !full {
-		s.conns[c] = struct{}{}
-		s.metrics.connections.Set(float64(len(s.conns)))
-	}
-	s.mu.Unlock()
-	if full {
+	c.caller.conn = c
+	c.caller.reader = reader{budget: &s.budget, cut: func() { c.cutOff("max_reply_memory") }}
+	if !s.origins.admit(c) {
 		s.metrics.refusedConnections.Inc()
 		_ = raw.Close()
 		s.fullLog.Do(func() {
@@ -136,10 +141,7 @@ func (s *Server) route(c *conn) (err error) {
 }
 
 func (s *Server) closeConns() {
-	s.mu.Lock()
-	conns := slices.Collect(maps.Keys(s.conns))
-	s.mu.Unlock()
-	for _, c := range conns {
+	for _, c := range s.origins.list() {
 		_ = c.raw.Close() // closing TLS would wait for a client that has stopped reading
 	}
 }

@@ -45,7 +45,7 @@ func (s *Server) newGateway() (http.Handler, error) {
 	old, err := s.newMux(oldErrors(marshaler)...)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if strings.HasPrefix(r.URL.Path, "/v3/kv/txn") {
-			r.Body = &txnBody{ReadCloser: r.Body}
+			r.Body = &txnBody{ReadCloser: r.Body, intake: intakeOf(r.Context())}
 		}
 		if s.etcdIsOld(r.Context()) {
 			old.ServeHTTP(w, r)
@@ -58,17 +58,25 @@ func (s *Server) newGateway() (http.Handler, error) {
 // maxTxnObjects is enough for the largest Txn: an operation is two JSON objects.
 const maxTxnObjects = 2*enforce.MaxOps + 1
 
+// objectBytes is about what one takes when it is decoded.
+const objectBytes = 100
+
 // txnBody stops a Txn before it is decoded, since "{}," then takes twenty times
 // its size. Keys and values are base64, which has no braces.
 type txnBody struct {
 	io.ReadCloser
+	intake  *intake
 	objects int
 }
 
 func (b *txnBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
-	if b.objects += bytes.Count(p[:n], []byte("{")); b.objects > maxTxnObjects {
+	more := bytes.Count(p[:n], []byte("{"))
+	if b.objects += more; b.objects > maxTxnObjects {
 		return 0, fmt.Errorf("quotaproxy: request not forwarded: the Txn has more than %d JSON objects", maxTxnObjects)
+	}
+	if stopped := b.intake.grow(more * objectBytes); stopped != nil {
+		return 0, stopped
 	}
 	return n, err
 }
@@ -100,7 +108,8 @@ func gatewayMetadata(ctx context.Context) metadata.MD {
 
 func (g gatewayConn) Invoke(ctx context.Context, path string, request, reply any, options ...grpc.CallOption) (err error) {
 	s := g.server
-	c := &call{path: path, method: s.methods[path], caller: callerOf(ctx), md: gatewayMetadata(ctx), intake: intakeOf(ctx)}
+	c := &call{path: path, method: s.methods[path], caller: callerOf(ctx), md: gatewayMetadata(ctx), intake: intakeOf(ctx), form: asJSON}
+	c.claim = &claim{reader: &c.caller.reader}
 	c.intake.arrived()
 	defer c.intake.release()
 	defer s.finish(c.method, time.Now(), &err)
@@ -123,58 +132,61 @@ func (g gatewayConn) Invoke(ctx context.Context, path string, request, reply any
 	if err != nil {
 		return err
 	}
+	outboxOf(ctx).put(c.claim, c.reply.data.Len())
+	c.claim = nil
 	return c.reply.decode(reply.(proto.Message))
 }
 
-// NewStream goes straight to etcd, since no stream writes keys.
-func (g gatewayConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, path string, options ...grpc.CallOption) (grpc.ClientStream, error) {
+func (g gatewayConn) NewStream(ctx context.Context, _ *grpc.StreamDesc, path string, _ ...grpc.CallOption) (grpc.ClientStream, error) {
 	s := g.server
-	m := s.methods[path]
-	etcd, err := s.upstream.For(callerOf(ctx).cert)
+	c := &call{path: path, method: s.methods[path], caller: callerOf(ctx), md: gatewayMetadata(ctx), form: asJSON}
+	up, err := s.openStream(ctx, c)
 	if err != nil {
-		s.metrics.count(m, err)
+		s.metrics.count(c.method, err)
 		return nil, err
 	}
-	ctx, cancel := s.untilDrain(metadata.NewOutgoingContext(ctx, gatewayMetadata(ctx)))
-	s.metrics.streams.Inc()
 	var once sync.Once
-	end := func(err error) {
-		once.Do(func() {
-			s.metrics.count(m, err)
-			s.metrics.streams.Dec()
-		})
-	}
+	end := func(err error) { once.Do(func() { s.metrics.count(c.method, err) }) }
 	// The gateway cancels every request's context when it is done with it.
-	context.AfterFunc(ctx, func() {
-		end(endedBy(ctx))
-		cancel(nil)
+	context.AfterFunc(up.ctx, func() {
+		end(endedBy(up.ctx))
+		up.cancel(nil)
 	})
-	up, err := etcd.NewStream(ctx, desc, path, append(options, anySize)...)
-	if err != nil {
-		err = forClient(ctx, err)
-		end(err)
-		return nil, err
-	}
-	return &gatewayStream{ClientStream: up, ctx: ctx, end: end}, nil
+	return &gatewayStream{relayed: up, end: end}, nil
 }
 
+// gatewayStream is a relayed stream whose messages are decoded.
 type gatewayStream struct {
-	grpc.ClientStream
-	ctx context.Context
+	*relayed
 	end func(error)
 }
 
 func (g *gatewayStream) SendMsg(request any) error {
 	defer intakeOf(g.ctx).release()
-	return g.ClientStream.SendMsg(request)
+	var encoded message
+	if err := encoded.encode(request.(proto.Message)); err != nil {
+		return status.Errorf(codes.InvalidArgument, "quotaproxy: request not forwarded: %v", err)
+	}
+	err := g.relayed.SendMsg(&encoded)
+	if err != nil && !errors.Is(err, io.EOF) {
+		g.cancel(err) // the gateway would only log it
+	}
+	return err
 }
 
 func (g *gatewayStream) RecvMsg(reply any) error {
-	err := g.ClientStream.RecvMsg(reply)
-	if errors.Is(err, io.EOF) {
+	out := outboxOf(g.ctx)
+	out.written()
+	var encoded message
+	defer encoded.free()
+	claim, err := g.receive(&encoded)
+	switch {
+	case err == nil:
+		out.put(claim, encoded.data.Len())
+		return encoded.decode(reply.(proto.Message))
+	case errors.Is(err, io.EOF):
 		g.end(nil)
-	} else if err != nil {
-		err = forClient(g.ctx, err)
+	default:
 		g.end(err)
 	}
 	return err

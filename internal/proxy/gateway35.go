@@ -12,6 +12,7 @@ import (
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	spb "google.golang.org/genproto/googleapis/rpc/status"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -85,6 +86,14 @@ func (m ownErrorMarshaler) Marshal(v any) ([]byte, error) {
 		return oldErrorMarshaler(m).Marshal(v)
 	}
 	return m.Marshaler.Marshal(v)
+}
+
+// writeOwnError answers a request that does not reach the gateway.
+func writeOwnError(w http.ResponseWriter, err error) {
+	st := status.Convert(err)
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(runtime.HTTPStatusFromCode(st.Code()))
+	_ = json.NewEncoder(w).Encode(oldError{Error: st.Message(), Code: int32(st.Code()), Message: st.Message()}) // fails only if the client has gone
 }
 
 type oldErrorMarshaler struct{ runtime.Marshaler }

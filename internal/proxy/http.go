@@ -24,10 +24,12 @@ var statusPath = regexp.MustCompile(`^/(version|health|(livez|readyz)(/[\w-]+)?)
 type (
 	callerKey struct{}
 	intakeKey struct{}
+	outboxKey struct{}
 )
 
 func callerOf(ctx context.Context) *caller { return ctx.Value(callerKey{}).(*caller) }
 func intakeOf(ctx context.Context) *intake { return ctx.Value(intakeKey{}).(*intake) }
+func outboxOf(ctx context.Context) *outbox { return ctx.Value(outboxKey{}).(*outbox) }
 
 func (s *Server) newHTTPServer() (*http.Server, error) {
 	gateway, err := s.newGateway()
@@ -71,6 +73,12 @@ func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request, gateway http.
 	if rest, ok := strings.CutPrefix(r.URL.Path, "/v3beta/"); ok {
 		r.URL.Path, r.URL.RawPath = "/v3/"+rest, ""
 	}
+	from := callerOf(r.Context()).conn
+	if err := s.origins.begin(from); err != nil {
+		writeOwnError(w, err)
+		return
+	}
+	defer s.origins.end(from)
 	switch {
 	case strings.HasPrefix(r.URL.Path, "/v3/"):
 		s.serveGateway(w, r, gateway)
@@ -84,7 +92,7 @@ func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request, gateway http.
 	}
 }
 
-// serveGateway bounds what the gateway reads of a request.
+// serveGateway bounds what the gateway reads of a request, and holds of its replies.
 func (s *Server) serveGateway(w http.ResponseWriter, r *http.Request, gateway http.Handler) {
 	ctx, cancel := context.WithCancelCause(r.Context())
 	defer cancel(nil)
@@ -94,11 +102,13 @@ func (s *Server) serveGateway(w http.ResponseWriter, r *http.Request, gateway ht
 		_ = control.SetReadDeadline(time.Now()) // fails only if the client has gone
 	}}
 	defer in.close()
-	r = r.WithContext(context.WithValue(ctx, intakeKey{}, in))
+	out := &outbox{websocket: r.Header.Get("Upgrade") != ""}
+	defer out.close()
+	r = r.WithContext(context.WithValue(context.WithValue(ctx, intakeKey{}, in), outboxKey{}, out))
 	// Twice the limit leaves room for base64 and field names.
 	limit := 2 * int64(s.limits.MaxRequestBytes)
 	r.Body = limitedBody{metered{http.MaxBytesReader(w, r.Body, limit), in}, r.Body}
-	if r.Header.Get("Upgrade") != "" {
+	if out.websocket {
 		w = limitedUpgrade{w, limit, in}
 	}
 	gateway.ServeHTTP(w, r)

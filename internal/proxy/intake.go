@@ -32,6 +32,8 @@ const (
 	// request wait would save nothing.
 	smallRequest = streamWindow
 	wholeBudget  = 64 << 20
+	// opBytes is about what an operation of a Txn takes, once it is decoded and judged.
+	opBytes = 600
 )
 
 type tier struct {
@@ -90,6 +92,16 @@ func (in *intake) grow(n int) error {
 		in.startTimer()
 	}
 	return nil
+}
+
+// expand waits until a whole request may be decoded into so many operations. Four bytes
+// can encode one.
+func (in *intake) expand(ops int) error {
+	if ops*opBytes <= smallRequest {
+		return nil
+	}
+	defer in.arrived()
+	return in.grow(ops * opBytes)
 }
 
 // nextTier adds n to the size, and returns the tier to move to, or nil to stay.

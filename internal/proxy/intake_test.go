@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -103,6 +104,10 @@ func TestALargeRequestOnAnyRouteWaitsForAPlace(t *testing.T) {
 		"gzip of zeros": func() error { return put(zeros, grpc.UseCompressor(gzip.Name)) },
 		"gzip of noise": func() error { return put(noise, grpc.UseCompressor(gzip.Name)) },
 		"JSON":          func() error { return postOK(http.DefaultClient, r.url+"/v3/kv/put", jsonPut(zeros)) },
+		"a Txn of many operations": func() error {
+			reads := nestedOf(&pb.TxnRequest{Success: slices.Repeat(ops(getOf("x")), 60)})
+			return errOf(r.kv.Txn(r.ctx, &pb.TxnRequest{Success: slices.Repeat(ops(reads), 10)}))
+		},
 		"a stream": func() error {
 			stream, err := pb.NewWatchClient(r.conn).Watch(r.ctx, grpc.UseCompressor(gzip.Name))
 			if err != nil {
@@ -148,9 +153,9 @@ func TestALargeRequestOnAnyRouteWaitsForAPlace(t *testing.T) {
 
 func TestHugeRequestsTakeTurnsAndLetOthersPass(t *testing.T) {
 	r := start(t)
-	r.mu.Lock() // which every new connection takes
+	r.origins.mu.Lock() // which every new connection takes
 	r.tiers[0].upTo, r.tiers[1].upTo = 1<<20, 2<<20
-	r.mu.Unlock()
+	r.origins.mu.Unlock()
 	top := r.tiers[2].places
 	top <- struct{}{}
 	const count = 6
@@ -245,7 +250,7 @@ func TestWritesThatWaitForSeatsLeaveTheirPlacesIfTheyFitTheBudget(t *testing.T) 
 	r.awaitTier(0, full, 0) // it did not fit
 
 	for _, call := range seated {
-		call.Rise()
+		call.Rise(false)
 	}
 	if err := writes.Wait(); err != nil {
 		t.Fatal(err)

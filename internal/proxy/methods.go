@@ -19,6 +19,7 @@ type kind uint8
 const (
 	stream     kind = iota // relayed both ways; unknown methods too
 	plain                  // forwarded
+	listing                // forwarded, and the reply may be of any size
 	members                // forwarded, and the reply names the proxy
 	authSwitch             // forwarded, and turns auth on or off
 	compaction             // forwarded, counted and logged
@@ -52,6 +53,8 @@ var specialCalls = map[string]kind{
 	pb.Cluster_MemberPromote_FullMethodName:       members,
 	pb.KV_Compact_FullMethodName:                  compaction,
 	pb.Lease_LeaseGrant_FullMethodName:            leaseGrant,
+	pb.Lease_LeaseTimeToLive_FullMethodName:       listing,
+	pb.Lease_LeaseLeases_FullMethodName:           listing,
 	pb.Auth_AuthEnable_FullMethodName:             authSwitch,
 	pb.Auth_AuthDisable_FullMethodName:            authSwitch,
 }

@@ -12,6 +12,8 @@ type metrics struct {
 	streams            prometheus.Gauge
 	connections        prometheus.Gauge
 	refusedConnections prometheus.Counter
+	cutConnections     *prometheus.CounterVec
+	waitingReplies     prometheus.Gauge
 	panics             prometheus.Counter
 	compactions        *prometheus.CounterVec
 }
@@ -39,6 +41,14 @@ func newMetrics() *metrics {
 			Name: "quotaproxy_refused_connections_total",
 			Help: "Connections closed because limits.max_connections was reached.",
 		}),
+		cutConnections: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "quotaproxy_cut_connections_total",
+			Help: "Open connections that were closed to make room for others, by the setting under limits.",
+		}, []string{"limit"}),
+		waitingReplies: prometheus.NewGauge(prometheus.GaugeOpts{
+			Name: "quotaproxy_waiting_replies",
+			Help: "Replies that wait for room in limits.max_reply_memory.",
+		}),
 		panics: prometheus.NewCounter(prometheus.CounterOpts{
 			Name: "quotaproxy_panics_total",
 			Help: "Panics recovered while serving a request.",
@@ -50,11 +60,24 @@ func newMetrics() *metrics {
 	}
 }
 
-func (m *metrics) register(r prometheus.Registerer) error {
+func (m *metrics) register(r prometheus.Registerer, s *Server) error {
+	for _, limit := range []string{"max_connections", "max_calls", "max_reply_memory"} {
+		m.cutConnections.WithLabelValues(limit) // so that an alert sees the first
+	}
 	if r == nil {
 		return nil
 	}
-	for _, c := range []prometheus.Collector{m.requests, m.duration, m.streams, m.connections, m.refusedConnections, m.panics, m.compactions} {
+	for _, c := range []prometheus.Collector{
+		m.requests, m.duration, m.streams, m.connections, m.refusedConnections, m.cutConnections, m.waitingReplies, m.panics, m.compactions,
+		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+			Name: "quotaproxy_reply_memory_bytes",
+			Help: "Bytes that replies have claimed, out of limits.max_reply_memory.",
+		}, s.budget.inUse),
+		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+			Name: "quotaproxy_open_calls",
+			Help: "Open calls and streams, out of limits.max_calls.",
+		}, s.origins.openCalls),
+	} {
 		if err := r.Register(c); err != nil {
 			return err
 		}

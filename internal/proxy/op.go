@@ -15,19 +15,30 @@ import (
 func (s *Server) serveOp(ctx context.Context, c *call) (err error) {
 	encoded := c.request.data.MaterializeToBuffer(mem.DefaultBufferPool())
 	defer encoded.Free()
+	if c.method.kind == txn {
+		if err := c.intake.expand(wire.TxnOps(encoded.ReadOnlyData(), s.limits.MaxTxnDepth)); err != nil {
+			return err
+		}
+	}
 	// A read or a delete is only ever delayed, so etcd may be the judge of its form.
 	if c.op, err = s.parse(c.method.kind, encoded.ReadOnlyData()); err != nil && c.method.kind.writes() {
 		return status.Errorf(codes.InvalidArgument, "quotaproxy: request not forwarded: %v", err)
 	}
+	c.lists = c.op.Lists() || err != nil
+	c.op.Size = int64(encoded.Len())
 	defer func() {
-		c.seats.Rise()
-		s.enforcer.Count(&c.op, c.reply.data.Len())
-		s.bulk.saw(c.reply.data.Len())
+		if c.seats == nil {
+			c.seats = s.enforcer.NewCall(&c.op)
+		}
+		replied := c.reply.data.Len()
+		c.seats.Rise(replied > 0 && replied < bulkBytes)
+		c.seats.Count(c.sent, replied)
+		c.countWaste(err)
 	}()
 	if puts := c.op.Puts(); puts[0] || puts[1] {
 		return s.serveWrite(ctx, &write{call: c, enforcer: s.enforcer, thenPuts: puts[0], elsePuts: puts[1]})
 	}
-	if err := s.sit(ctx, c); err != nil {
+	if err := s.awaitTurn(ctx, c); err != nil {
 		return err
 	}
 	switch err := c.forward(ctx); {

@@ -33,7 +33,8 @@ func (r *rangeStream) SendMsg(request any) error {
 	if m, ok := request.(*message); ok && !r.sent {
 		r.sent = true
 		r.call.op, _ = wire.Range(m.data.Materialize()) // etcd is the judge of its form
-		err := r.server.sit(r.ctx, r.call)
+		authorize := r.server.prepareSeats(r.call)
+		err := r.server.admitting(r.ctx, func(ctx context.Context) error { return r.call.seats.Sit(ctx, authorize) })
 		r.mu.Lock()
 		r.seats = r.call.seats
 		r.mu.Unlock()
@@ -62,12 +63,12 @@ func (r *rangeStream) RecvMsg(reply any) error {
 func (r *rangeStream) rise() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.seats.Rise()
+	r.seats.Rise(false)
 }
 
 func (r *rangeStream) end() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.seats.Rise()
-	r.server.enforcer.Count(&r.call.op, r.bytes)
+	r.seats.Rise(false)
+	r.seats.Count(true, r.bytes)
 }

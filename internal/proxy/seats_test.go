@@ -37,11 +37,11 @@ func (r *rig) awaitSeats(group string, taken int64, waiting int) {
 	r.t.Helper()
 	etcdtest.Eventually(r.t, fmt.Sprintf("%d seats and %d waiting in %s", taken, waiting, group), func() error {
 		g, _, _ := r.enforcer.Group(group)
-		if g.SeatsInUse > 2 {
-			r.t.Fatalf("%d seats are taken", g.SeatsInUse)
+		if g.Seats.Taken > 2 {
+			r.t.Fatalf("%d seats are taken", g.Seats.Taken)
 		}
-		if g.SeatsInUse != taken || g.Unseated != waiting {
-			return fmt.Errorf("%d and %d", g.SeatsInUse, g.Unseated)
+		if g.Seats.Taken != taken || g.Seats.Waiting != waiting {
+			return fmt.Errorf("%d and %d", g.Seats.Taken, g.Seats.Waiting)
 		}
 		return nil
 	})
@@ -200,5 +200,5 @@ func TestACallerWithNoRightTakesNoSeat(t *testing.T) {
 		})
 	}
 	r.awaitSeats("t/a", 2, len(calls))
-	holder.Rise()
+	holder.Rise(false)
 }

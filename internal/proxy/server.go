@@ -10,6 +10,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -76,14 +77,15 @@ type Server struct {
 	methods   map[string]method // by path
 	rights    rights
 	tiers     []*tier
-	bulk      bulk
+	budget    budget
+	origins   origins
 	etcdAge   etcdAge
 
 	grpc                 *grpc.Server
 	http                 *http.Server
 	grpcConns, httpConns *handoff
 	start                sync.Once
-	fullLog              rate.Sometimes
+	fullLog, cutLog      rate.Sometimes
 
 	draining context.Context // ends when Shutdown begins
 	drain    context.CancelFunc
@@ -91,10 +93,6 @@ type Server struct {
 	giveUp   context.CancelFunc
 	calls    atomic.Int64 // that have arrived and have no answer yet
 	traffic  atomic.Int64 // bytes to and from clients, so far
-
-	mu       sync.Mutex
-	conns    map[*conn]struct{}
-	accepted uint64
 }
 
 // New prepares a server. It does not contact etcd.
@@ -118,9 +116,11 @@ func New(o Options) (*Server, error) {
 		grpcConns: newHandoff(),
 		httpConns: newHandoff(),
 		fullLog:   rate.Sometimes{Interval: time.Minute},
-		conns:     map[*conn]struct{}{},
+		cutLog:    rate.Sometimes{Interval: time.Second},
 	}
-	if err := s.metrics.register(o.Registerer); err != nil {
+	s.budget = budget{limit: int64(s.limits.MaxReplyMemory), metrics: s.metrics, owed: map[*reader]struct{}{}}
+	s.origins = origins{maxConns: s.limits.MaxConnections, maxCalls: s.limits.MaxCalls, metrics: s.metrics, byName: map[string]*origin{}}
+	if err := s.metrics.register(o.Registerer, s); err != nil {
 		return nil, fmt.Errorf("register the proxy's metrics: %w", err)
 	}
 	var err error
@@ -149,6 +149,8 @@ func withDefaults(l config.Limits) config.Limits {
 	return config.Limits{
 		MaxConnections:  limitOr(l.MaxConnections, d.MaxConnections),
 		MaxStreams:      limitOr(l.MaxStreams, d.MaxStreams),
+		MaxCalls:        limitOr(l.MaxCalls, d.MaxCalls),
+		MaxReplyMemory:  cmp.Or(l.MaxReplyMemory, d.MaxReplyMemory),
 		MaxRequestBytes: limitOr(l.MaxRequestBytes, d.MaxRequestBytes),
 		MaxTxnDepth:     limitOr(l.MaxTxnDepth, d.MaxTxnDepth),
 	}

@@ -16,7 +16,6 @@ import (
 	"golang.org/x/net/websocket"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/encoding/gzip"
 	"google.golang.org/grpc/metadata"
 
@@ -27,9 +26,7 @@ import (
 // stall opens a watch on /big/ that nobody reads, and writes count values to it.
 func (r *rig) stall(count, size int) pb.Watch_WatchClient {
 	r.t.Helper()
-	conn := must(grpc.NewClient(r.addr, grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithStaticStreamWindowSize(64<<10), grpc.WithDefaultCallOptions(anySize)))(r.t)
-	r.t.Cleanup(func() { _ = conn.Close() })
+	conn := r.narrowConn()
 	stalled := watch(r.ctx, r.t, conn, "/big/", "/big0")
 	reading := watch(r.ctx, r.t, conn, "/small", "")
 	for range count {

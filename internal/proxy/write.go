@@ -39,10 +39,11 @@ func (s *Server) serveWrite(ctx context.Context, w *write) (err error) {
 			w.ticket.NotWritten()
 			return err
 		}
+		w.withheld = [2]bool{w.ticket.Then != nil, w.ticket.Else != nil}
 	}
 	// Seats come last, so that a write which waits for anything else holds none.
 	if !w.op.Blocking {
-		err = s.sit(ctx, w.call)
+		err = s.awaitTurn(ctx, w.call)
 	}
 	if err := cmp.Or(err, endedBy(ctx)); err != nil {
 		w.ticket.NotWritten()
@@ -52,13 +53,9 @@ func (s *Server) serveWrite(ctx context.Context, w *write) (err error) {
 		return s.forwardBlocking(ctx, w)
 	}
 
-	// A write usually commits even if its client gives up, and only the reply says
-	// when its hold can end. So, once sent, the request outlives the client.
-	detached := upstream.Detach(ctx, etcdTimeout, errEtcdSilent)
-	defer detached.Release()
-	if err := w.forward(detached); err != nil {
-		w.fail(w.ruledOutBy(err), err)
-		return forWriter(ctx, cmp.Or(context.Cause(detached), err))
+	if err := w.forwardDetached(ctx); err != nil {
+		w.fail(!w.sent || w.ruledOutBy(err), err)
+		return forWriter(ctx, err)
 	}
 	return w.settle()
 }

@@ -38,7 +38,7 @@ quotas:
 	b.click("[data-columns=load]")
 	b.expect(names, "tenants/chatty", "tenants/bulky", "tenants/warned")
 	b.expect(column("requests"), "7", "1", "–")
-	b.expectMatch("#groups tfoot", `^Reads in no one group2\d+ KiB$`)
+	b.expectMatch("#groups tfoot", `^Reads in no one group2\d+ KiB–$`)
 	b.click("th[data-sort=read]")
 	b.expect(names, "tenants/bulky", "tenants/chatty", "tenants/warned")
 	b.expectMatch(cell(1, "read"), `^50(\.\d)? KiB$`)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
@@ -55,13 +56,14 @@ type Kubernetes struct {
 
 // Settings are limits; a nil one is inherited.
 type Settings struct {
-	Mode           string   `json:"mode,omitempty"`
-	MaxBytes       *int64   `json:"max_bytes,omitempty"`
-	MaxKeys        *int64   `json:"max_keys,omitempty"`
-	MaxWriteRate   *Rate    `json:"max_write_rate,omitempty"`
-	MaxConcurrency *int64   `json:"max_concurrency,omitempty"`
-	Reserve        *int64   `json:"reserve,omitempty"`
-	WarnAt         *float64 `json:"warn_at,omitempty"`
+	Mode           string        `json:"mode,omitempty"`
+	MaxBytes       *int64        `json:"max_bytes,omitempty"`
+	MaxKeys        *int64        `json:"max_keys,omitempty"`
+	MaxWriteRate   *Rate         `json:"max_write_rate,omitempty"`
+	MaxConcurrency *config.Seats `json:"max_concurrency,omitempty"`
+	MaxWatchers    *int64        `json:"max_watchers,omitempty"`
+	Reserve        *int64        `json:"reserve,omitempty"`
+	WarnAt         *float64      `json:"warn_at,omitempty"`
 }
 
 // Override gives some groups other settings. Within a rule Match is a glob,
@@ -130,7 +132,8 @@ func NewRule(rule keyspace.Rule) Rule {
 
 // NewSettings gives settings their public shape.
 func NewSettings(s keyspace.Settings) Settings {
-	out := Settings{MaxBytes: s.MaxBytes, MaxKeys: s.MaxKeys, MaxConcurrency: s.MaxConcurrency, Reserve: s.Reserve, WarnAt: s.WarnAt}
+	out := Settings{MaxBytes: s.MaxBytes, MaxKeys: s.MaxKeys, Reserve: s.Reserve, WarnAt: s.WarnAt}
+	out.MaxConcurrency, out.MaxWatchers = (*config.Seats)(s.MaxConcurrency), s.MaxWatchers
 	if s.Mode != nil {
 		out.Mode = s.Mode.String()
 	}

@@ -87,6 +87,7 @@ type Group struct {
 	MaxKeys        *int64 `json:"max_keys"`
 	MaxWriteRate   *Rate  `json:"max_write_rate,omitempty"`
 	MaxConcurrency *int64 `json:"max_concurrency,omitempty"`
+	MaxWatchers    *int64 `json:"max_watchers,omitempty"`
 	LimitSource    string `json:"limit_source"`
 
 	ReserveBytes     int64 `json:"reserve_bytes"`
@@ -103,6 +104,8 @@ type Group struct {
 	Heavy bool `json:"heavy,omitempty"`
 
 	Load Load `json:"load,omitzero"`
+	// AutoConcurrency says that the proxy chooses the group's seats.
+	AutoConcurrency bool `json:"auto_concurrency,omitempty"`
 
 	LastRefusal *Refusal `json:"last_refusal,omitempty"`
 
@@ -125,13 +128,25 @@ type Group struct {
 
 // Load is what calls through this replica have asked of etcd since it started.
 type Load struct {
-	Requests  uint64 `json:"requests"`
-	ReadBytes uint64 `json:"read_bytes"`
-	// The rest is counted only under a max_concurrency.
+	Requests       uint64 `json:"requests"`
+	ReadBytes      uint64 `json:"read_bytes"`
+	SentBytes      uint64 `json:"sent_bytes,omitempty"` // through raft, stored or not
+	Watchers       int64  `json:"watchers,omitempty"`
+	RefusedWatches uint64 `json:"refused_watches,omitempty"` // in warn mode, those that would have been
+	// AutoSeats is how many seats the proxy gives the group now, if it holds it back.
+	AutoSeats     int64   `json:"auto_seats,omitempty"`
 	SeatsInUse    int64   `json:"seats_in_use,omitempty"`
 	Waiting       int     `json:"waiting,omitempty"`
 	Waits         uint64  `json:"waits,omitempty"` // in warn mode, the calls that would have waited
 	WaitedSeconds float64 `json:"waited_seconds,omitempty"`
+}
+
+// Seats returns how many seats the group has now, or 0 for no limit.
+func (g *Group) Seats() int64 {
+	if g.MaxConcurrency != nil {
+		return *g.MaxConcurrency
+	}
+	return g.Load.AutoSeats
 }
 
 // Violations counts the writes that did not fit one limit.

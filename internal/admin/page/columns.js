@@ -54,10 +54,15 @@ export const columns = {
   written: figure(overPeriod("Written"), "Bytes put, whether or not they are still there", "period_written_bytes", size),
   requests: figure("Requests", sinceStart, "requests", count),
   read: figure("Read", sinceStart, "read_bytes", size),
+  sent: figure("Sent", `Through raft, stored or not. ${sinceStart}`, "sent_bytes", size),
+  watchers: {
+    title: "Watchers", hint: "Open now", order: (g) => -(g.watchers ?? 0),
+    cell: (g) => g.watchers || g.max_watchers != null ? ofLimit(g.watchers ?? 0, g.max_watchers ?? null, count) : [none()],
+  },
   seats: {
-    title: "Seats in use", hint: "Now, out of max_concurrency", order: (g) => -(g.seats_in_use ?? 0),
-    cell: (g) => !g.max_concurrency ? [none()] :
-      [...ofLimit(g.seats_in_use ?? 0, g.max_concurrency, count), g.waiting && el("div", "warning ink small", `${count(g.waiting)} waiting`)],
+    title: "Seats in use", hint: "Now, out of max_concurrency, or of what the proxy has chosen", order: (g) => -(g.seats_in_use ?? 0),
+    cell: (g) => !(g.max_concurrency ?? g.auto_seats) ? [none()] :
+      [...ofLimit(g.seats_in_use ?? 0, g.max_concurrency ?? g.auto_seats, count), g.waiting && el("div", "warning ink small", `${count(g.waiting)} waiting`)],
   },
   waited: {
     // In warn mode nobody waits, so the calls that would have break the tie.
@@ -73,7 +78,7 @@ export const columns = {
 // Together they would crowd the list, so it shows one set. Each is first sorted by its third column.
 export const columnSets = {
   space: ["name", "mode", "fullness", "bytes", "keys", "history", "growth", "forecast", "written", "refusals"],
-  load: ["name", "mode", "requests", "read", "written", "seats", "waited"],
+  load: ["name", "mode", "requests", "read", "sent", "written", "watchers", "seats", "waited"],
 };
 
 const compare = (a, b) => a < b ? -1 : a > b ? 1 : 0;

@@ -25,10 +25,13 @@ function refusalsTile(g, usage) {
 }
 
 function loadTiles(g) {
+  const seats = g.max_concurrency ?? g.auto_seats;
   return [
     tile("Requests", count(g.requests ?? 0), "since start"),
     tile("Read", size(g.read_bytes ?? 0), "since start"),
-    g.max_concurrency && tile("Seats in use", count(g.seats_in_use ?? 0), `of ${count(g.max_concurrency)}`,
+    (g.watchers || g.max_watchers != null) && tile("Watchers", count(g.watchers ?? 0), g.max_watchers != null && `of ${count(g.max_watchers)}`,
+      g.refused_watches && `${count(g.refused_watches)} ${g.mode === "hard" ? "refused" : "would be refused"}`),
+    (seats || g.waits) && tile("Seats in use", count(g.seats_in_use ?? 0), seats ? `of ${count(seats)}` : "not held back now",
       g.waiting && el("p", "warning ink", `${count(g.waiting)} waiting now`),
       g.waits && `${waits(g)}${g.waited_seconds ? `, ${duration(g.waited_seconds)} in all` : ""}`),
   ];

@@ -42,7 +42,7 @@ function row(g, ids) {
 }
 
 function spanningRow(ids) {
-  const figures = (id) => id === "requests" || id === "read" ? columns[id].cell(usage.spanning_reads ?? {}) : [];
+  const figures = (id) => ["requests", "read", "watchers"].includes(id) ? columns[id].cell(usage.spanning_reads ?? {}) : [];
   return el("tr", "", el("th", "name", "Reads in no one group"), ...ids.slice(1).map((id) => el("td", "number", ...figures(id))));
 }
 

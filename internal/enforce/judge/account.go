@@ -20,6 +20,7 @@ type account struct {
 	claims []*Ticket // spending credit here, or waiting to
 
 	bucket   bucket
+	waste    waste
 	earmarks earmarks
 	seats    seats
 	applying applying
@@ -49,7 +50,7 @@ func (j *Judge) used(a *account) usage {
 
 // blank reports whether the group can be forgotten without gaining by it.
 func (a *account) blank(j *Judge) bool {
-	return a.bucket.full(a.limits.Rate, j.now) && a.seats.taken == 0
+	return a.bucket.full(a.limits.Rate, j.now) && a.seats.idle() && a.waste.blank(a.limits.Rate, j.now)
 }
 
 // sweepAccounts forgets groups that are gone, since clients can invent them. A

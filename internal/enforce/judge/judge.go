@@ -42,7 +42,9 @@ type Judge struct {
 	awaiting []*Ticket // committed, by revision
 	expiring []*Ticket // admitted, with no revision to wait for yet
 
-	unseated map[*Call]struct{} // the calls that wait for a seat
+	unseated  map[*Call]struct{} // the calls that wait for a seat
+	tuner     tuner
+	surrounds map[[2]string]bool // remembers Rules.Surrounds, by the names of two rules
 
 	ready   Ready
 	matches keyspace.Matches
@@ -75,6 +77,7 @@ func New(rules *keyspace.Rules, now time.Time) *Judge {
 		floors:    map[string]accounting.Floor{},
 		debts:     map[string]debt{},
 		unseated:  map[*Call]struct{}{},
+		surrounds: map[[2]string]bool{},
 		keys:      map[string]*heldKey{},
 		brake:     brake.New(),
 	}
@@ -102,6 +105,7 @@ func (j *Judge) SetTime(now time.Time) { j.now, j.brake.Now = now, now }
 func (j *Judge) Tick() {
 	j.expireReads()
 	j.dropOutdated()
+	j.tune()
 	j.sweepAccounts()
 	j.ready.Upheaval = j.brake.Tick() || j.ready.Upheaval
 }

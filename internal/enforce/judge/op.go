@@ -46,6 +46,8 @@ type Op struct {
 	KeysOnly bool  // perhaps without values,
 	Limit    int64 // and at most so many, unless this is 0
 
+	Size int64 // of a whole request, as it is sent to etcd
+
 	Guards     []Guard // of the outermost Txn
 	Then, Else []Op
 }
@@ -85,6 +87,28 @@ func (op *Op) Puts() (puts [2]bool) {
 		puts[branch] = puts[branch] || leaf.Kind == Put
 	}
 	return puts
+}
+
+// Writes reports whether op has a put or a delete, and so goes through raft.
+func (op *Op) Writes() bool {
+	for leaf := range op.Leaves {
+		if leaf.Kind != Range {
+			return true
+		}
+	}
+	return false
+}
+
+// Lists reports whether op's reply may hold more than one key.
+func (op *Op) Lists() bool {
+	var returns [2]bool
+	for leaf, branch := range op.Leaves {
+		if leaf.Returns && (returns[branch] || len(leaf.End) > 0) {
+			return true
+		}
+		returns[branch] = returns[branch] || leaf.Returns
+	}
+	return false
 }
 
 // Sent returns the bytes that a leaf takes to etcd.

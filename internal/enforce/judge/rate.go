@@ -98,12 +98,12 @@ func (b *bucket) full(r keyspace.Rate, now time.Time) bool {
 }
 
 // spend caps the debt at one period, or one write, so that a flood in warn mode
-// is not paid off for hours in hard mode.
+// is not paid off for hours in hard mode. Negative bytes are given back.
 func (b *bucket) spend(r keyspace.Rate, bytes int64, now time.Time) {
 	if r.Per == 0 {
 		*b = bucket{}
 		return
 	}
 	burst := float64(r.Bytes)
-	b.spent, b.at = min(burst-b.level(r, now)+float64(bytes), max(2*burst, float64(bytes))), now
+	b.spent, b.at = max(min(burst-b.level(r, now)+float64(bytes), max(2*burst, float64(bytes))), 0), now
 }

@@ -3,6 +3,8 @@ package judge
 import (
 	"cmp"
 	"slices"
+
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
 // seats limits what one group's calls may have under way in etcd.
@@ -14,13 +16,15 @@ import (
 //
 // A call in several groups takes their seats one group after another, and keeps
 // them while it waits for the next. All calls go in the same order, so none can
-// wait for each other in a circle. The order begins with the group that has the
-// fewest seats, so that a tenant's backlog does not sit in the seats of a rule
-// that encloses its neighbours. A change of policy can change that order, so the
-// calls that wait then give back what they have and start again.
+// wait for each other in a circle. The order begins with the groups whose seats
+// are automatic (auto.go), and goes on with the one that has the fewest, so that a
+// tenant's backlog does not sit in the seats of a rule that encloses its neighbours.
+// A change of policy can change that order, so the calls that wait then give back
+// what they have and start again.
 type seats struct {
 	taken int64
 	queue []*Call
+	tuning
 }
 
 // Enter gives c its seats. It needs Nothing more, or Authorization first, or its
@@ -29,7 +33,7 @@ type seats struct {
 func (j *Judge) Enter(c *Call) Need {
 	j.arrived++
 	c.seq = j.arrived
-	if hard := j.planVisits(c); hard && !c.Authorized {
+	if weighs := j.planVisits(c); weighs && !c.Authorized {
 		return Authorization
 	}
 	if j.seat(c) {
@@ -39,23 +43,36 @@ func (j *Judge) Enter(c *Call) Need {
 	return Turn
 }
 
-// planVisits works out the seats that c takes, and puts its visits in order.
-func (j *Judge) planVisits(c *Call) (hard bool) {
+// planVisits works out the seats that c takes, and puts its visits in order. It reports
+// whether those could make anyone wait.
+func (j *Judge) planVisits(c *Call) (weighs bool) {
+	for i := range c.Visits {
+		c.Visits[i].account = j.account([]byte(c.Visits[i].Group))
+	}
+	c.auto = false
 	for i := range c.Visits {
 		v := &c.Visits[i]
-		v.account, v.seats = j.account([]byte(v.Group)), 0
-		if all := v.account.limits.MaxConcurrency; all > 0 {
-			if v.seats = j.seatsFor(v, max(all, 2)); v.seats == 1 && j.urgent(v) {
-				v.seats = 0
+		limits, s := &v.account.limits, &v.account.seats
+		v.seats, v.auto = 0, limits.Auto == keyspace.AutoAlways || limits.Auto == keyspace.AutoIfInnermost && j.innermost(c, v)
+		all := limits.MaxConcurrency
+		if v.auto && !c.Replay {
+			all = mostAutoSeats
+		}
+		if all > 0 {
+			if v.seats = j.seatsFor(c, v, max(all, 2)); v.seats == 1 && j.urgent(v) {
+				v.seats, v.auto = 0, false
 			}
 			v.seats = min(v.seats, all)
 		}
-		hard = hard || v.seats > 0 && v.account.hard()
+		c.auto = c.auto || v.auto
+		// A quiet group's calls are spared the check, but one without rights cannot make it look busy.
+		weighs = weighs || v.seats > 0 && v.account.hard() && (!v.auto || s.taken+v.seats > fewestSeats)
 	}
 	slices.SortFunc(c.Visits, func(a, b Visit) int {
-		return cmp.Or(cmp.Compare(a.account.limits.MaxConcurrency, b.account.limits.MaxConcurrency), cmp.Compare(a.Group, b.Group))
+		x, y := &a.account.limits, &b.account.limits
+		return cmp.Or(cmp.Compare(x.MaxConcurrency, y.MaxConcurrency), cmp.Compare(x.Auto, y.Auto), cmp.Compare(a.Group, b.Group))
 	})
-	return hard
+	return weighs
 }
 
 // seat takes c as far as it can go, and reports whether that is all the way.
@@ -69,45 +86,82 @@ func (j *Judge) seat(c *Call) bool {
 		if v.seats > 0 && (len(s.queue) > 0 || !v.fits()) {
 			if v.Waited = true; v.account.hard() {
 				s.queue = append(s.queue, c)
+				s.demand(j.now)
 				return false
 			}
 		}
-		s.taken += v.seats
+		j.take(c, v)
+	}
+	if c.underWay, c.seatedAt = true, j.now; !c.auto {
+		j.tuner.others.taken++
+		j.tuner.others.demand(j.now)
 	}
 	return true
 }
 
-func (v *Visit) fits() bool { return v.account.seats.taken+v.seats <= v.account.limits.MaxConcurrency }
+func (j *Judge) take(c *Call, v *Visit) {
+	s := &v.account.seats
+	if s.taken += v.seats; !v.auto {
+		return
+	}
+	if c.Replay {
+		s.replays++
+	}
+	j.tuner.asked(s, j.now)
+}
+
+func (v *Visit) fits() bool {
+	s := &v.account.seats
+	if v.auto { // a call that is larger than the limit goes alone
+		return s.limit == 0 || s.taken == 0 || s.taken+v.seats <= int64(s.limit)
+	}
+	return s.taken+v.seats <= v.account.limits.MaxConcurrency
+}
+
+// idle reports whether the seats can be forgotten.
+func (s *seats) idle() bool { return s.taken == 0 && !s.listed }
 
 // Leave gives back c's seats, and its place in a queue.
 func (j *Judge) Leave(c *Call) {
 	delete(j.unseated, c)
-	for _, v := range j.rise(c) {
-		j.seatNext(v.account)
+	visits := j.rise(c)
+	for i := range visits {
+		j.seatNext(&visits[i].account.seats)
 	}
 }
 
 // rise undoes seat, and returns the visits in whose groups others may now move up.
 func (j *Judge) rise(c *Call) []Visit {
 	seated := c.seated
-	for _, v := range c.Visits[:seated] {
-		v.account.seats.taken -= v.seats
+	for i := range seated {
+		v := &c.Visits[i]
+		s := &v.account.seats
+		if v.auto {
+			if j.tuner.ending(s, j.now); c.Replay {
+				s.replays, s.replayedAt = s.replays-1, j.now
+			}
+		}
+		s.taken -= v.seats
 	}
-	if c.seated = 0; seated < len(c.Visits) {
+	if c.underWay && !c.auto {
+		j.tuner.others.taken--
+	}
+	if c.seated, c.underWay = 0, false; seated < len(c.Visits) {
 		s := &c.Visits[seated].account.seats
 		s.queue, seated = without(s.queue, c), seated+1
 	}
 	return c.Visits[:seated]
 }
 
-func (j *Judge) seatNext(a *account) {
-	for s := &a.seats; len(s.queue) > 0; {
+func (j *Judge) seatNext(s *seats) {
+	for len(s.queue) > 0 {
 		c := s.queue[0]
 		v := &c.Visits[c.seated]
 		if !v.fits() {
 			return
 		}
-		s.queue[0], s.queue, s.taken = nil, s.queue[1:], s.taken+v.seats
+		s.queue[0], s.queue = nil, s.queue[1:]
+		j.take(c, v)
 		if c.seated++; j.seat(c) {
 			delete(j.unseated, c)
 			j.ready.Seated = append(j.ready.Seated, c)
@@ -117,6 +171,7 @@ func (j *Judge) seatNext(a *account) {
 
 // reseat follows a change of policy.
 func (j *Judge) reseat() {
+	j.surrounds = map[[2]string]bool{}
 	waiting := make([]*Call, 0, len(j.unseated))
 	for c := range j.unseated {
 		waiting = append(waiting, c)
@@ -133,10 +188,17 @@ func (j *Judge) reseat() {
 	}
 }
 
-// Seats returns how many of a group's seats are taken, and how many calls wait for one.
-func (j *Judge) Seats(group string) (taken int64, waiting int) {
+// Seating is the state of a group's seats.
+type Seating struct {
+	Taken   int64
+	Waiting int   // calls
+	Chosen  int64 // how many the judge now gives a group whose seats are automatic; 0 for no limit
+}
+
+// Seats returns the state of a group's seats.
+func (j *Judge) Seats(group string) Seating {
 	if a := j.accounts[group]; a != nil {
-		return a.seats.taken, len(a.seats.queue)
+		return Seating{a.seats.taken, len(a.seats.queue), int64(a.seats.limit)}
 	}
-	return 0, 0
+	return Seating{}
 }

@@ -68,7 +68,7 @@ func TestHowManySeatsACallTakes(t *testing.T) {
 		"a read beyond the group":   {list(""), 0},
 	} {
 		call, _ := r.enterCall(c.op)
-		if taken, _ := r.judge.Seats("c"); taken != c.seats {
+		if taken := r.judge.Seats("c").Taken; taken != c.seats {
 			t.Errorf("%s takes %d seats, want %d", name, taken, c.seats)
 		}
 		r.judge.Leave(call)
@@ -173,7 +173,7 @@ func TestSeatsAreNeverExceededOrLeaked(t *testing.T) {
 			}
 		}
 		for _, group := range []string{"all", "t/0", "t/1", "t/2"} {
-			if taken, _ := r.judge.Seats(group); taken != 0 || len(waiting) > 0 {
+			if taken := r.judge.Seats(group).Taken; taken != 0 || len(waiting) > 0 {
 				t.Fatalf("seed %d: with nothing under way, %d calls wait and %s has %d seats taken", seed, len(waiting), group, taken)
 			}
 		}

@@ -17,6 +17,29 @@ func Reply(msg []byte) Outcome {
 	return Outcome{Revision: TxnReply(msg).Revision, Succeeded: true}
 }
 
+// WatchNews is what a WatchResponse says about its watch.
+type WatchNews struct {
+	ID                int64
+	Created, Canceled bool
+}
+
+// WatchReply reads a WatchResponse, or its first ReplyPrefix bytes.
+func WatchReply(msg []byte) (news WatchNews) {
+	const id, created, canceled = 2, 3, 4 // field numbers
+	var cutShort error                    // expected of a prefix
+	for f := range protowalk.Fields(msg, &cutShort) {
+		switch f.Number {
+		case id:
+			news.ID = int64(f.Varint)
+		case created:
+			news.Created = f.Varint != 0
+		case canceled:
+			news.Canceled = f.Varint != 0
+		}
+	}
+	return news
+}
+
 // TxnReply reads a TxnResponse, or its first ReplyPrefix bytes.
 func TxnReply(msg []byte) (o Outcome) {
 	const header, succeeded, revision = 1, 2, 3 // field numbers

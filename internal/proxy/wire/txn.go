@@ -8,6 +8,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
+	"github.com/quotaproxy/quotaproxy/internal/protowalk"
 )
 
 // Txn reads a TxnRequest in which at most maxDepth Txns, itself included, nest. A
@@ -15,6 +16,23 @@ import (
 func Txn(msg []byte, maxDepth int) (enforce.Op, error) {
 	p := txnParser{maxDepth: maxDepth}
 	return p.txn(msg, 1)
+}
+
+// TxnOps counts the operations that Txn would keep, or a few more, and keeps none.
+func TxnOps(msg []byte, maxDepth int) (ops int) {
+	const nested = 4    // a field of RequestOp
+	var malformed error // which Txn will find
+	for f := range protowalk.Fields(msg, &malformed) {
+		if ops++; f.Number == 1 || maxDepth <= 1 {
+			continue
+		}
+		for request := range protowalk.Fields(f.Bytes, &malformed) {
+			if request.Number == nested {
+				ops += TxnOps(request.Bytes, maxDepth-1)
+			}
+		}
+	}
+	return min(ops, enforce.MaxOps)
 }
 
 type txnParser struct {

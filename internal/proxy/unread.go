@@ -1,0 +1,98 @@
+package proxy
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// A client that has stopped reading keeps its claims for ever, and only closing its
+// connection makes gRPC let go of them. That is done only when its replies are in
+// somebody's way, because etcd too lets a client pause. A client that holds much but
+// reads, such as a kube-apiserver that is starting, is never cut off.
+//
+// Behind each stream that is not read, etcd also fills a window of flow control, which
+// no claim covers and nothing can stop. When those windows would overdraw the budget,
+// there is no time for the usual patience.
+
+const (
+	// A connection has stopped reading while it takes less than stallBytes.
+	patience      = 10 * time.Second
+	shortPatience = 500 * time.Millisecond
+	lookEvery     = 100 * time.Millisecond
+
+	// etcdWindow is the window that package upstream gives a watch.
+	etcdWindow = 256 << 10
+	// sendQuota is how much gRPC lets a stream queue.
+	sendQuota = 64 << 10
+)
+
+// follow makes the looks include r.
+func (b *budget) follow(r *reader) {
+	if b.owed[r] = struct{}{}; b.looks == nil {
+		b.looks = time.AfterFunc(lookEvery, func() {
+			for _, r := range b.look() {
+				r.cut()
+			}
+		})
+	}
+}
+
+// look drops the readers that must be cut off, and returns them. It counts looks
+// rather than time, so that a pause of the proxy's own is not blamed on a client.
+func (b *budget) look() (cut []*reader) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	stalled := b.stalled()
+	var windows int64
+	for _, r := range stalled {
+		windows += r.windows()
+	}
+	slices.SortFunc(stalled, func(x, y *reader) int { return cmp.Compare(y.holds()+y.windows(), x.holds()+x.windows()) })
+	for _, r := range stalled {
+		if b.used+windows > b.limit || r.quiet >= patience && r.inTheWay() {
+			windows -= r.windows()
+			r.drop()
+			cut = append(cut, r)
+		}
+	}
+	if len(cut) > 0 {
+		// Those that came with the stalled ones are likely to stall in their turn.
+		slices.Reverse(b.waiting)
+	}
+	if b.serveAll(); len(b.owed) > 0 {
+		b.looks.Reset(lookEvery)
+	} else {
+		b.looks = nil
+	}
+	return cut
+}
+
+// stalled returns the readers that have not read for shortPatience or longer.
+func (b *budget) stalled() (stalled []*reader) {
+	for r := range b.owed {
+		switch written := r.written.Load(); {
+		case r.unsent == 0:
+			delete(b.owed, r)
+		case written-r.mark >= stallBytes:
+			r.mark, r.quiet = written, 0
+		default:
+			if r.quiet += lookEvery; r.quiet >= shortPatience {
+				stalled = append(stalled, r)
+			}
+		}
+	}
+	return stalled
+}
+
+// windows returns the most that etcd may have sent to r's stalled streams. A stream is
+// read from etcd until its reply must wait, or it has queued sendQuota.
+func (r *reader) windows() int64 {
+	return min(r.streams.Load(), min(int64(r.unsent), r.holds()/sendQuota)+int64(len(r.queue))) * etcdWindow
+}
+
+// inTheWay reports whether a reply waits because of what r holds.
+func (r *reader) inTheWay() bool {
+	b := r.budget
+	return len(r.queue) > 0 || len(b.waiting) > 0 && (b.used > b.limit/2 || r.holds() > r.held)
+}
