@@ -32,27 +32,34 @@ type controlPlane struct {
 	client     *http.Client
 }
 
-// benchKubernetes is the one section with TLS on every hop, and with fsync.
-func benchKubernetes(l *lab) (err error) {
+// openControlPlanes is the one place with TLS on every hop, and with fsync.
+func (l *lab) openControlPlanes(routes ...route) (planes []*controlPlane, err error) {
 	if l.secure, err = l.newCertificate(); err != nil {
-		return err
+		return nil, err
 	}
-	paths, err := l.openEach(append([]route{direct, quotaproxy}, l.otherBuilds()...))
+	paths, err := l.openEach(routes)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	var planes []*controlPlane
 	for _, p := range paths {
 		plane, err := l.startAPIServer(p)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		planes = append(planes, plane)
 	}
 	for _, plane := range planes {
 		if err := l.prepare(plane); err != nil {
-			return err
+			return nil, err
 		}
+	}
+	return planes, nil
+}
+
+func benchKubernetes(l *lab) error {
+	planes, err := l.openControlPlanes(append([]route{direct, quotaproxy}, l.otherBuilds()...)...)
+	if err != nil {
+		return err
 	}
 	// A slice must span several of the API server's collections.
 	l.slice, l.rounds = 10*l.slice, 2*l.fewRounds()
@@ -84,7 +91,7 @@ func benchKubernetes(l *lab) (err error) {
 				fmt.Sprintf("%.1f", pooled.p50()/1000), fmt.Sprintf("%.1f", pooled.p99()/1000),
 				serverMicros[i][1:].median(0), s.each(slice.etcdMicros).median(0), s.each(slice.proxyMicros).median(0))
 		}
-		if err := l.profile(paths[1], w.name, func() error {
+		if err := l.profile(planes[1].path, w.name, func() error {
 			_, err := measure(1)
 			return err
 		}); err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"golang.org/x/sync/errgroup"
@@ -24,21 +25,28 @@ type flood struct {
 	name    string
 	clients int
 	send    request
+
+	keepsHistory bool
 }
 
 func floods() []flood {
-	value := make([]byte, 1000)
 	return []flood{
-		{"16 lists of 10 MB", 16, func(ctx context.Context, c *client) error {
+		{name: "16 lists of 10 MB", clients: 16, send: func(ctx context.Context, c *client) error {
 			return readAtLeast(ctx, c, &pb.RangeRequest{Key: loudKey(0), RangeEnd: loudKey(loudKeys)}, loudKeys*loudValue)
 		}},
-		{"256 gets of 100 kB", 256, func(ctx context.Context, c *client) error {
+		{name: "256 gets of 100 kB", clients: 256, send: func(ctx context.Context, c *client) error {
 			return readAtLeast(ctx, c, &pb.RangeRequest{Key: loudKey(c.random.IntN(loudKeys))}, loudValue)
 		}},
-		{"512 puts of 1 kB", 512, func(ctx context.Context, c *client) error {
-			_, err := c.kv.Put(ctx, &pb.PutRequest{Key: fmt.Append(nil, "/t/loud/small/", c.id), Value: value})
-			return err
-		}},
+		{name: "512 puts of 1 kB", clients: 512, send: smallPuts("loud")},
+	}
+}
+
+// smallPuts divides its clients among the tenants.
+func smallPuts(tenants ...string) request {
+	value := make([]byte, 1000)
+	return func(ctx context.Context, c *client) error {
+		_, err := c.kv.Put(ctx, &pb.PutRequest{Key: fmt.Append(nil, "/t/", tenants[c.id%len(tenants)], "/small/", c.id), Value: value})
+		return err
 	}
 }
 
@@ -55,9 +63,9 @@ func benchLoudNeighbour(l *lab) error {
 		return err
 	}
 	const directRow, uncappedRow = 0, 1
-	l.slice, l.rounds = 12*l.slice, l.fewRounds()
+	l.slice, l.rounds = 17*l.slice, l.fewRounds()
 	var peaks sample
-	table("A quiet tenant's puts beside a flood", "Flood", "Path", "Quiet p50, ms", "p99, ms", "× direct", "× direct, by round", "Flood's requests/s", "× uncapped")
+	table("A quiet tenant's puts beside a flood", "Flood", "Path", "Quiet p50, ms", "p99, ms", "× direct", "× direct, by round", "Flood's requests/s", "× unlimited")
 	for _, f := range floods() {
 		rates := make([]sample, len(all))
 		quiet, err := l.alternate(len(all), func(i int) (slice, error) {
@@ -91,46 +99,68 @@ func benchLoudNeighbour(l *lab) error {
 	return nil
 }
 
-// openTenancies opens the direct path, the uncapped, the capped, and those of -against, uncapped.
+// openTenancies opens the direct path, the uncapped, the default, the capped, and those of -against.
 func (l *lab) openTenancies() (all []tenancy, _ error) {
-	const capped = route("capped")
-	for _, r := range append([]route{direct, quotaproxy, capped}, l.otherBuilds()...) {
-		e, err := l.startEtcd()
+	for _, c := range []struct {
+		route route
+		seats string
+	}{{direct, ""}, {quotaproxy, "unlimited"}, {quotaproxy, "auto"}, {quotaproxy, fmt.Sprint(l.seats)}} {
+		t, err := l.openTenancy(c.route, c.seats, 0)
 		if err != nil {
 			return nil, err
 		}
-		for i := range loudKeys {
-			if _, err := e.kv.Put(l.ctx, &pb.PutRequest{Key: loudKey(i), Value: make([]byte, loudValue)}); err != nil {
-				return nil, err
-			}
-		}
-		t := tenancy{name: string(r)}
-		if r == capped {
-			t.name = fmt.Sprintf("`max_concurrency: %d`", l.seats)
-			t.path, err = l.openQuotaproxy(e, settings{dataDir: l.newPath("checkpoint"), tenants: fmt.Sprint("max_bytes: 1GiB, max_concurrency: ", l.seats)})
-		} else {
-			t.path, err = l.open(r, e)
-		}
-		if r == quotaproxy {
-			t.name = "quotaproxy, uncapped"
-		}
+		all = append(all, t)
+	}
+	for _, r := range l.otherBuilds() {
+		t, err := l.openTenancy(r, "", 0)
 		if err != nil {
 			return nil, err
 		}
-		conn, err := l.dial(t.path.address)
-		if err != nil {
-			return nil, err
-		}
-		t.quiet = &client{kv: pb.NewKVClient(conn)}
 		all = append(all, t)
 	}
 	return all, nil
 }
 
+// openTenancy opens a route to an etcd of its own. seats and distance are for quotaproxy,
+// and may be zero.
+func (l *lab) openTenancy(r route, seats string, distance time.Duration) (t tenancy, _ error) {
+	e, err := l.startEtcd()
+	if err != nil {
+		return t, err
+	}
+	for i := range loudKeys {
+		if _, err := e.kv.Put(l.ctx, &pb.PutRequest{Key: loudKey(i), Value: make([]byte, loudValue)}); err != nil {
+			return t, err
+		}
+	}
+	if distance > 0 {
+		if e, err = l.moveAway(e, distance); err != nil {
+			return t, err
+		}
+	}
+	if t.name = string(r); seats == "" {
+		t.path, err = l.open(r, e)
+	} else {
+		t.name = "`max_concurrency: " + seats + "`"
+		t.path, err = l.openQuotaproxy(e, settings{dataDir: l.newPath("checkpoint"), tenants: "max_bytes: 1GiB, max_concurrency: " + seats})
+	}
+	if err != nil {
+		return t, err
+	}
+	conn, err := l.dial(t.path.address)
+	t.quiet = &client{kv: pb.NewKVClient(conn)}
+	return t, err
+}
+
+// settling is how long the quiet tenant's puts are left out after a flood begins.
+const settling = 500 * time.Millisecond
+
 // beside runs the quiet tenant for one slice of a flood. It stops when the flood
 // stops sending, so that it does not profit by the calm while a queue drains.
 func (l *lab) beside(t tenancy, f flood) (quiet, loud slice, err error) {
 	until, cancel := context.WithTimeout(l.ctx, l.slice)
+	defer cancel()
+	settled, cancel := context.WithTimeout(until, settling)
 	defer cancel()
 	var group errgroup.Group
 	group.Go(func() (err error) {
@@ -139,13 +169,16 @@ func (l *lab) beside(t tenancy, f flood) (quiet, loud slice, err error) {
 	})
 	group.Go(func() (err error) {
 		put := &pb.PutRequest{Key: []byte("/t/quiet/key"), Value: make([]byte, smallValue)}
-		quiet, err = l.drivePaced(until, t.quiet, func(ctx context.Context, c *client) error {
+		send := func(ctx context.Context, c *client) error {
 			_, err := c.kv.Put(ctx, put)
 			return err
-		})
+		}
+		if _, err = l.drivePaced(settled, t.quiet, send); err == nil {
+			quiet, err = l.drivePaced(until, t.quiet, send)
+		}
 		return err
 	})
-	if err := group.Wait(); err != nil {
+	if err := group.Wait(); err != nil || f.keepsHistory {
 		return quiet, loud, err
 	}
 	return quiet, loud, l.compact(t.path.etcd)

@@ -28,6 +28,7 @@ type options struct {
 	slice            time.Duration
 	keys             int
 	profiles         string
+	only             string
 }
 
 type section struct {
@@ -36,6 +37,7 @@ type section struct {
 }
 
 var sections = []section{
+	{"targets", benchTargets},
 	{"requests", benchRequests},
 	{"loud", benchLoudNeighbour},
 	{"kube", benchKubernetes},
@@ -76,6 +78,7 @@ func main() {
 	flag.DurationVar(&o.slice, "slice", 100*time.Millisecond, "length of a slice")
 	flag.IntVar(&o.keys, "keys", 1_000_000, "keys in the large ledger")
 	flag.StringVar(&o.profiles, "profiles", "", "`directory` for quotaproxy's CPU profiles; taking them slows it")
+	flag.StringVar(&o.only, "only", "", "in the targets section, measure only the rows that have this `text`")
 	flag.Usage = func() {
 		fmt.Fprintf(os.Stderr, "usage: bench [flags] [%s]...\n", strings.Join(sectionNames(), "|"))
 		flag.PrintDefaults()

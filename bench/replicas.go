@@ -53,12 +53,22 @@ func (l *lab) openDistant(s settings) (*path, error) {
 	if err != nil {
 		return nil, err
 	}
+	if e, err = l.moveAway(e, roundTrip); err != nil {
+		return nil, err
+	}
+	return l.openQuotaproxy(e, s)
+}
+
+// moveAway returns e with an address that is a round trip away.
+func (l *lab) moveAway(e *etcd, roundTrip time.Duration) (*etcd, error) {
 	r, err := l.startRelay(e.address)
 	if err != nil {
 		return nil, err
 	}
 	r.delayBy(roundTrip)
-	return l.openQuotaproxy(&etcd{address: r.address}, s)
+	far := *e
+	far.address = r.address
+	return &far, nil
 }
 
 func sharedPuts(keys int) request {
