@@ -14,6 +14,10 @@ const sweepLoadsEvery = 5 * time.Second
 
 var spareMatches = sync.Pool{New: func() any { return new(keyspace.Matches) }}
 
+// unforeseen is what a read of the past is taken for, if the ledger has less. It is as
+// much as etcd can send before the proxy has looked at the reply's size.
+const unforeseen = 1 << 20
+
 // Foresee returns how many bytes op's Then will move to etcd and back, and the size of
 // the reply if the larger branch runs, as the ledger has it. It stops counting at enough.
 func (e *Enforcer) Foresee(op *Op, enough int64) (moved, reply int64) {
@@ -25,10 +29,13 @@ func (e *Enforcer) Foresee(op *Op, enough int64) (moved, reply int64) {
 		if leaf.Returns && replies[branch] < enough {
 			e.mu.Lock()
 			replies[branch] += e.judge.Predict(leaf, enough-replies[branch])
+			if e.judge.MayHaveChanged(leaf) {
+				reply = unforeseen
+			}
 			e.mu.Unlock()
 		}
 	}
-	return moved + replies[0], max(replies[0], replies[1])
+	return moved + replies[0], max(reply, replies[0], replies[1])
 }
 
 // Count adds a request and the bytes of its reply to the load of each of its groups.

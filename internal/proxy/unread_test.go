@@ -109,6 +109,10 @@ func TestUnreadRepliesWaitWhileANeighbourReadsAndNoneIsLost(t *testing.T) {
 		"a list":           list(bigList),
 		"a list with gzip": list(bigList, grpc.UseCompressor(gzip.Name)),
 		"a past list":      list(past),
+		"a past value": func(conn *grpc.ClientConn) func() int {
+			keys := list(&pb.RangeRequest{Key: []byte("/past/0"), Revision: past.Revision})(conn)
+			return func() int { return 4 * keys() }
+		},
 		"a write": func(conn *grpc.ClientConn) func() int {
 			stream, reply := send(r.ctx, t, conn, pb.KV_Txn_FullMethodName, &pb.TxnRequest{Success: ops(rangeOp(past), putOf("k", nil))}), &pb.TxnResponse{}
 			return func() int {
@@ -134,7 +138,7 @@ func TestUnreadRepliesWaitWhileANeighbourReadsAndNoneIsLost(t *testing.T) {
 		for range count {
 			reads = append(reads, ask(conn))
 		}
-		r.awaitWaiting(count-2, testBudget/2)
+		r.awaitWaiting(count/2, testBudget/2)
 		if got := must(r.kv.Range(r.ctx, bigList))(t); len(got.Kvs) != 4 {
 			t.Errorf("beside %s, the neighbour got %d keys", name, len(got.Kvs))
 		}

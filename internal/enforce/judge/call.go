@@ -127,6 +127,15 @@ func (j *Judge) seatsFor(c *Call, v *Visit, all int64) int64 {
 	return min(all, 1+(c.padding+max(moved[0], moved[1]))/seatBytes)
 }
 
+// MayHaveChanged reports whether a leaf reads past values that the ledger may not know.
+func (j *Judge) MayHaveChanged(op *Op) bool {
+	if op.Revision <= 0 || op.Revision >= j.ledger.Revision() {
+		return false
+	}
+	entry, exists := j.ledger.Index().Get(op.Key)
+	return len(op.End) > 0 || !exists || entry.ModRevision > op.Revision
+}
+
 // Predict returns the size of a leaf's reply, or at least enough.
 func (j *Judge) Predict(op *Op, enough int64) int64 {
 	reply := func(used accounting.Usage, names int64) int64 {

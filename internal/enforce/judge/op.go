@@ -45,6 +45,7 @@ type Op struct {
 	Returns  bool  // etcd reads the stored keys for it,
 	KeysOnly bool  // perhaps without values,
 	Limit    int64 // and at most so many, unless this is 0
+	Revision int64 // at which a Range reads, or 0 for the head
 
 	Size int64 // of a whole request, as it is sent to etcd
 

@@ -77,7 +77,8 @@ func Range(msg []byte) (enforce.Op, error) {
 			varints[f.number] = f.varint
 		}
 	}
-	const limit, sortOrder, sortTarget, keysOnly, countOnly, filters = 3, 5, 6, 8, 9, 10
+	const limit, revision, sortOrder, sortTarget, keysOnly, countOnly, filters = 3, 4, 5, 6, 8, 9, 10
+	op.Revision = int64(varints[revision])
 	order, target := pb.RangeRequest_SortOrder(varints[sortOrder]), pb.RangeRequest_SortTarget(varints[sortTarget])
 	op.Returns, op.KeysOnly = varints[countOnly] == 0, varints[keysOnly] != 0 && target != pb.RangeRequest_VALUE
 	// To sort or filter a range, etcd may read all of it.
