@@ -17,9 +17,10 @@ import (
 // half as much of etcd, so that two equally busy groups leave each other alone.
 //
 //   - When such a call is late, the busy group's seats are cut to 0.7, once a round trip.
+//     One late call may be a hiccup, so it takes two, close together, to bring a limit on.
 //   - Each that is prompt gives a tenth of a seat back. The two balance when about one
 //     call in a hundred or fewer is late.
-//   - With no such calls there is nobody to hurt, and the limit is lifted.
+//   - The limit is lifted once it holds nothing back, or there is nobody to hurt.
 //
 // LEDBAT takes the least delay for the calm one. That fails on a disk which becomes slow,
 // or is erratic: every call would be late, and holding back would not help. So the calls
@@ -37,6 +38,7 @@ const (
 	cutTo       = 0.7
 	givenBack   = 0.1
 	liftAfter   = 2 * time.Second
+	suspectFor  = 10 // prompt calls
 
 	// mostAutoSeats is the most that one call counts for.
 	mostAutoSeats = 256
@@ -58,11 +60,12 @@ type tuner struct {
 
 // tuning is one group's state.
 type tuning struct {
-	limit    float64       // 0 for none
-	cause    time.Duration // the delay that brought the limit on
-	cutAt    time.Time
-	neededAt time.Time // when a quieter group last had a call answered
-	listed   bool      // as busy
+	limit     float64       // 0 for none
+	cause     time.Duration // the delay that brought the limit on
+	cutAt     time.Time     // of the last late call that counted
+	suspected int           // for so many more calls, a late one brings a limit on
+	neededAt  time.Time     // when a quieter group last had a call answered
+	listed    bool          // as busy
 
 	peak, lastPeak int64 // of the demand, in this period and the one before
 	periodEnds     time.Time
@@ -107,7 +110,7 @@ func (s *seats) demand(now time.Time) int64 {
 		}
 		s.peak, s.periodEnds = 0, now.Add(demandPeriod)
 	}
-	s.peak = max(s.peak, s.taken+int64(len(s.queue)))
+	s.peak = max(s.peak, s.taken+s.queued)
 	return max(s.peak, s.lastPeak)
 }
 
@@ -151,20 +154,37 @@ func (j *Judge) Answered(c *Call) {
 			continue
 		}
 		was := int(s.limit)
-		switch s.neededAt = j.now; {
+		s.neededAt = j.now
+		switch {
 		case !crowded && s.cause <= etcd.allowed(): // etcd is as slow without this group
 			s.limit = 0
-		case !late && s.limit > 0:
+		case late:
+			s.cut(c, delay, demand, own, j.now)
+		case s.limit == 0:
+			s.suspected = max(s.suspected-1, 0)
+		case s.limit < float64(demand):
 			s.limit += givenBack
-		case late && s.limit == 0:
-			s.limit, s.cause, s.cutAt = max(cutTo*float64(demand), fewestSeats), delay, j.now
-		case late && !c.seatedAt.Before(s.cutAt):
-			s.limit, s.cutAt = max(cutTo*min(s.limit, float64(demand)), fewestSeats, min(s.limit, float64(own))), j.now
+		default:
+			s.limit = 0
 		}
 		if int(s.limit) != was {
 			j.seatNext(s)
 		}
 	}
+}
+
+// cut follows a late call, of a group whose demand is own.
+func (s *seats) cut(c *Call, delay time.Duration, demand, own int64, now time.Time) {
+	if c.seatedAt.Before(s.cutAt) { // it tells nothing new
+		return
+	}
+	switch s.cutAt = now; {
+	case s.limit > 0:
+		s.limit = max(cutTo*min(s.limit, float64(demand)), fewestSeats, min(s.limit, float64(own)))
+	case s.suspected > 0:
+		s.limit, s.cause = max(cutTo*float64(demand), fewestSeats), delay
+	}
+	s.suspected = suspectFor
 }
 
 func later(a, b time.Time) time.Time {

@@ -149,7 +149,11 @@ func TestAutomaticSeatsCostNothingWhereTheyCannotHelp(t *testing.T) {
 	erratic := func(_ time.Duration, random *rand.Rand) time.Duration {
 		return 10*ms + time.Duration(random.IntN(20)/19)*40*ms
 	}
+	hiccups := func(now time.Duration, _ *rand.Rand) time.Duration {
+		return 10*ms + max(30*ms-(now+500*ms)%time.Second, 0)
+	}
 	for name, q := range map[string]queueing{
+		"a hiccup every second":  {hiccups, 0, 5 * time.Second, []tenant{busy("a", 32), quietTenant}},
 		"a flood alone":          {steady(10 * ms), 0, 2 * time.Second, []tenant{busy("a", 512)}},
 		"a neighbour that left":  {steady(50 * ms), 3200 * ms, 5 * time.Second, []tenant{busy("a", 1000), gone}},
 		"two equal tenants":      {steady(10 * ms), 0, 2 * time.Second, []tenant{busy("a", 256), busy("b", 256)}},

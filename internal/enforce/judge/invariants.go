@@ -44,6 +44,7 @@ func (j *Judge) checkInvariants() {
 	}
 	for _, a := range j.accounts {
 		must(a.extra == extra[a], "a group's charge is the sum of its keys'")
+		must((len(a.seats.queue) == 0) == (a.seats.queued == 0), "the seats that are waited for are those of the queue")
 		must(len(a.seats.queue) == 0 || a.seats.taken > 0, "nobody waits in a group whose seats are all free")
 		must(a.exposure == exposure[a], "a group's exposure is the sum of its keys'")
 		must(a.asked == asked[a], "an account sums the demands of its holds")

@@ -22,8 +22,9 @@ import (
 // A change of policy can change that order, so the calls that wait then give back
 // what they have and start again.
 type seats struct {
-	taken int64
-	queue []*Call
+	taken  int64
+	queue  []*Call
+	queued int64 // the seats that those want
 	tuning
 }
 
@@ -85,7 +86,7 @@ func (j *Judge) seat(c *Call) bool {
 		s := &v.account.seats
 		if v.seats > 0 && (len(s.queue) > 0 || !v.fits()) {
 			if v.Waited = true; v.account.hard() {
-				s.queue = append(s.queue, c)
+				s.queue, s.queued = append(s.queue, c), s.queued+v.seats
 				s.demand(j.now)
 				return false
 			}
@@ -147,8 +148,9 @@ func (j *Judge) rise(c *Call) []Visit {
 		j.tuner.others.taken--
 	}
 	if c.seated, c.underWay = 0, false; seated < len(c.Visits) {
-		s := &c.Visits[seated].account.seats
-		s.queue, seated = without(s.queue, c), seated+1
+		v := &c.Visits[seated]
+		s := &v.account.seats
+		s.queue, s.queued, seated = without(s.queue, c), s.queued-v.seats, seated+1
 	}
 	return c.Visits[:seated]
 }
@@ -160,7 +162,7 @@ func (j *Judge) seatNext(s *seats) {
 		if !v.fits() {
 			return
 		}
-		s.queue[0], s.queue = nil, s.queue[1:]
+		s.queue[0], s.queue, s.queued = nil, s.queue[1:], s.queued-v.seats
 		j.take(c, v)
 		if c.seated++; j.seat(c) {
 			delete(j.unseated, c)
