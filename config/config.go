@@ -26,7 +26,8 @@ type Config struct {
 	TLS           ServerTLS `json:"tls,omitzero" yaml:"tls,omitempty"`
 	// DataDir holds the checkpoint. "off" means none, and empty a folder under $XDG_STATE_HOME.
 	DataDir string `json:"data_dir,omitempty" yaml:"data_dir,omitempty"`
-	// Replicas is how many proxies carry writes to this etcd.
+	// Replicas is how many proxies carry writes to this etcd. With 0, each proxy
+	// learns from its watch whether it is alone.
 	Replicas int `json:"replicas" yaml:"replicas"`
 	// WhenStale is "allow" or "reject".
 	WhenStale string `json:"when_stale" yaml:"when_stale"`
@@ -133,7 +134,6 @@ type Webhook struct {
 func Default() *Config {
 	return &Config{
 		Listen:          "127.0.0.1:23790",
-		Replicas:        1,
 		WhenStale:       "allow",
 		AuditInterval:   6 * time.Hour,
 		ShutdownTimeout: 10 * time.Second,

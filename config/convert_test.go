@@ -37,7 +37,7 @@ func TestConversionCarriesEverySetting(t *testing.T) {
 	}
 	want := keyspace.Limits{Mode: keyspace.Hard, MaxBytes: 500, MaxKeys: 5, Rate: keyspace.Rate{Bytes: 100, Per: time.Second},
 		Auto: keyspace.AutoAlways, MaxWatchers: 3,
-		WarnAt: 0.07, Kubernetes: true, Reserve: 30, Source: keyspace.SourceOverride}
+		WarnAt: 0.07, Kubernetes: true, Reserve: 30, ObjectReserve: 30, ReserveSet: true, Source: keyspace.SourceOverride}
 	if got := (keyspace.Policy{Rules: compiled}).Limits("ns/a/events"); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}

@@ -191,7 +191,7 @@ func TestFaultsNameTheirPlaceAndCause(t *testing.T) {
 		{"apiserver: {rule: x}", `no rule under quotas is named "x"`},
 		{"new_key: 1\nversion: 2", `:2: version: the file is of version 2`},
 		{"replicas: 1\n---\nreplicas: 2", `:2: a second document`},
-		{"replicas: 0", `:1: replicas: must be from 1`},
+		{"replicas: 3000000000", `:1: replicas: must be from 1`},
 		{"audit_interval: 6", `is not a duration`},
 		{"listen: http://127.0.0.1:1", `listen: "http://127.0.0.1:1" is not an address`},
 		{"etcd: {endpoints: ['ftp://x']}", `etcd.endpoints[0]: "ftp://x" is not a URL`},

@@ -16,7 +16,7 @@ func (c *Config) validate() error {
 		c.checkClientListen(),
 		checkURLs("advertise_urls", c.AdvertiseURLs),
 		c.TLS.validate("tls"),
-		checkPositive("replicas", c.Replicas),
+		checkPositive("replicas", cmp.Or(c.Replicas, 1)),
 		choose("when_stale", &c.WhenStale, "allow", "reject"),
 		c.Limits.validate(),
 		checkListen("admin.listen", c.Admin.Listen),

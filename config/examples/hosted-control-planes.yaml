@@ -10,7 +10,6 @@ tls:
   key_file: /etc/quotaproxy/tls/server.key
   client_ca_file: /etc/quotaproxy/tls/clients-ca.crt
 data_dir: /var/lib/quotaproxy
-replicas: 2
 
 etcd:
   endpoints:

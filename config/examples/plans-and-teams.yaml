@@ -10,7 +10,6 @@ tls:
   key_file: /etc/kubernetes/pki/etcd/server.key
   client_ca_file: /etc/kubernetes/pki/etcd/ca.crt
 data_dir: /var/lib/quotaproxy
-replicas: 3  # one for each control-plane node
 
 etcd:
   endpoints: ["https://127.0.0.1:2379"]

@@ -34,7 +34,6 @@ quotas:
     prefixes: [/billing/, /locks/billing/]
     mode: hard
     max_bytes: 100MiB
-    reserve: 64KiB  # for small leased keys, so that a full group can still lock and elect
     max_keys: 50000
     max_write_rate: 64MiB/min  # a fixed budget, whatever room etcd has
 
@@ -43,7 +42,6 @@ quotas:
     prefixes: ["/t/{tenant}/", "/locks/*/{tenant}/"]
     mode: hard
     max_bytes: 10MiB
-    reserve: 64KiB
     overrides:  # the first match wins
       - {match: acme, max_bytes: 1GiB}
       - {match: "trial-*", max_bytes: 1MiB, max_keys: 1000}
@@ -60,4 +58,3 @@ quotas:
     prefixes: ["orders:{shop}:", "vec-{shop}/"]
     mode: hard
     max_bytes: 10MiB
-    reserve: 64KiB

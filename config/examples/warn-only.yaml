@@ -18,7 +18,6 @@ quotas:
     prefixes: ["/{app}/"]
     max_bytes: 100MiB  # with no mode, a limit only warns
     warn_at: 70%
-    reserve: 64KiB  # room above the limit for locks and leader keys
 
   # Every key, against half of etcd's default quota of 2GiB.
   - name: everything

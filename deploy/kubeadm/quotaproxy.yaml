@@ -5,7 +5,6 @@ version: 1
 listen: 127.0.0.1:23790
 admin:
   listen: 127.0.0.1:23791  # pod.yaml's probes use this address
-replicas: 3  # the number of control-plane nodes
 
 # To kube-apiserver the proxy shows etcd's certificate, and to etcd it shows
 # kube-apiserver's. So neither needs a new CA, and kubeadm renews both.

@@ -32,6 +32,13 @@ type Change struct {
 	Key []byte
 	Entry
 	Deleted bool
+	// Of a put from the watch: it has a lease, and its value is a Kubernetes object.
+	Leased, Object bool
+}
+
+// Value returns what a put from the watch shows of its value.
+func (c *Change) Value() keyspace.Value {
+	return keyspace.Value{Terminating: c.Terminating, Leased: c.Leased, Object: c.Object}
 }
 
 // Usage is an amount of both things that a group can run out of.

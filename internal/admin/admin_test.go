@@ -15,7 +15,7 @@ import (
 
 const sampleRules = `
 quotas:
-  - {name: tenants, prefixes: ["/t/{tenant}/"], mode: hard, max_bytes: 1000}
+  - {name: tenants, prefixes: ["/t/{tenant}/"], mode: hard, max_bytes: 1000, reserve: 0}
   - {name: namespaces, kubernetes: {prefix: /registry}}
 `
 

@@ -55,9 +55,6 @@ list its rules. Nothing is contacted. A mistake gives exit status 1.`,
 		}
 		policy := keyspace.Policy{Rules: compiled, WatchOnly: cfg.WatchOnly()}
 		result := checked{File: *path, Rules: api.NewRules(policy).Rules}
-		for _, name := range policy.HardOverKubernetes(nil) {
-			result.Advice = append(result.Advice, fmt.Sprintf("Warning: the hard plain rule %q covers Kubernetes keys. %s", name, keyspace.PlainOverKubernetes))
-		}
 		if cfg.WatchOnly() {
 			result.Advice = append(result.Advice, onlyWatching)
 		} else if cfg.Brake().Mode != keyspace.Hard && slices.ContainsFunc(compiled.List(), keyspace.Rule.AnyHard) {

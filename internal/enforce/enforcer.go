@@ -28,7 +28,7 @@ type Source interface {
 type Options struct {
 	Rules           *keyspace.Rules
 	WatchOnly       bool        // there is no client port
-	Replicas        int         // proxies in front of the same etcd; 0 means 1
+	Replicas        int         // proxies in front of the same etcd; 0 if that is not known
 	RejectWhenStale bool        // false lets growth through
 	Log             *zap.Logger // nil logs nothing
 	// Sample asks etcd's members about their files. Without it there is no brake.

@@ -59,7 +59,7 @@ func (e *Enforcer) SetStalePolicy(reject bool) {
 	e.with(func(j *judge.Judge) { j.SetStalePolicy(reject && !j.Policy().WatchOnly) })
 }
 
-// SetReplicas says how many proxies share the etcd.
+// SetReplicas says how many proxies share the etcd, or 0 if that is not known.
 func (e *Enforcer) SetReplicas(n int) { e.with(func(j *judge.Judge) { j.SetReplicas(n) }) }
 
 func (e *Enforcer) cloneIndex() (index *accounting.Index, revision int64) {

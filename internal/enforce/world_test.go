@@ -231,5 +231,5 @@ func hard(maxBytes int64) keyspace.Settings {
 
 // underA is one rule, "a", for the keys under /a/.
 func underA(t testing.TB, s keyspace.Settings) Options {
-	return Options{Rules: compile(t, keyspace.Rule{Name: "a", Prefixes: []string{"/a/"}, Settings: s})}
+	return Options{Rules: compile(t, keyspace.Rule{Name: "a", Prefixes: []string{"/a/"}, Settings: s}), Replicas: 1}
 }

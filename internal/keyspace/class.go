@@ -9,7 +9,7 @@ package keyspace
 // that what matters less cannot starve what matters more.
 //
 // Other clients need a lock or a leader before they can act, on a full group too.
-// So the reserve of a plain rule opens, whole, to small keys that have a lease.
+// So the reserve of a plain rule also opens, whole, to small keys that have a lease.
 type Class uint8
 
 // The classes. Up to Vital, each is the number of thirds that it may use.
@@ -18,7 +18,7 @@ const (
 	Update         // a small update of any object
 	Workload       // what replaces a pod, or scales its owner down
 	Vital          // what ends a pod, keeps a lease, or takes a lock
-	Mark           // setting deletionTimestamp, which passes any reserve
+	Mark           // setting deletionTimestamp, which passes the reserve
 )
 
 // The largest steps that the reserve takes.
@@ -30,29 +30,35 @@ const (
 )
 
 // Kind is the classes of one resource type. The zero Kind is outside Kubernetes.
-type Kind struct{ create, update Class }
+type Kind struct {
+	create, update Class
+	undeclared     bool // the key lies under no known root, so its value must bear the kind out
+}
+
+// otherKind is the kind of every resource that kinds does not list.
+var otherKind = Kind{create: Ordinary, update: Update}
 
 // kinds is keyed by the resource as keys spell it.
 var kinds = map[string]Kind{
-	"replicasets":            {Workload, Workload},
-	"services/endpoints":     {Workload, Workload},
-	"endpointslices":         {Workload, Workload},
-	"networkpolicies":        {Workload, Workload},
-	"rolebindings":           {Workload, Workload},
-	"resourceclaims":         {Workload, Workload},
-	"podcertificaterequests": {Workload, Workload},
-	"deployments":            {Ordinary, Workload},
-	"statefulsets":           {Ordinary, Workload},
-	"daemonsets":             {Ordinary, Workload},
-	"pods":                   {Workload, Vital},
-	"leases":                 {Workload, Vital},
-	"resourcequotas":         {Workload, Vital},
-	"jobs":                   {Ordinary, Vital},
-	"poddisruptionbudgets":   {Ordinary, Vital},
-	"minions":                {Ordinary, Vital},
-	"masterleases":           {Vital, Vital},
-	"peerserverleases":       {Vital, Vital},
-	"ranges":                 {Vital, Vital},
+	"replicasets":            {create: Workload, update: Workload},
+	"services/endpoints":     {create: Workload, update: Workload},
+	"endpointslices":         {create: Workload, update: Workload},
+	"networkpolicies":        {create: Workload, update: Workload},
+	"rolebindings":           {create: Workload, update: Workload},
+	"resourceclaims":         {create: Workload, update: Workload},
+	"podcertificaterequests": {create: Workload, update: Workload},
+	"deployments":            {create: Ordinary, update: Workload},
+	"statefulsets":           {create: Ordinary, update: Workload},
+	"daemonsets":             {create: Ordinary, update: Workload},
+	"pods":                   {create: Workload, update: Vital},
+	"leases":                 {create: Workload, update: Vital},
+	"resourcequotas":         {create: Workload, update: Vital},
+	"jobs":                   {create: Ordinary, update: Vital},
+	"poddisruptionbudgets":   {create: Ordinary, update: Vital},
+	"minions":                {create: Ordinary, update: Vital},
+	"masterleases":           {create: Vital, update: Vital},
+	"peerserverleases":       {create: Vital, update: Vital},
+	"ranges":                 {create: Vital, update: Vital},
 }
 
 // Kind returns the kind of the object.
@@ -61,16 +67,16 @@ func (o Object) Kind() Kind {
 		return Kind{}
 	}
 	if string(o.Resource) == "leases" && SystemNamespace(o.Namespace) {
-		return Kind{Vital, Vital}
+		return Kind{create: Vital, update: Vital}
 	}
 	if o.OwnEvent {
 		// It must reach a group that is full or heavy. A tenant can copy the name, so it is no system lease.
-		return Kind{Vital, Update}
+		return Kind{create: Vital, update: Update}
 	}
 	if k, listed := kinds[string(o.Resource)]; listed {
 		return k
 	}
-	return Kind{Ordinary, Update}
+	return otherKind
 }
 
 // KindOf returns the kind of a key that lies under a Kubernetes root, whether or
@@ -79,14 +85,16 @@ func (r *Rules) KindOf(key []byte, buf *Matches) Kind { return r.PseudoGroup(key
 
 // SystemLease reports whether a put of size bytes is one by which the control
 // plane keeps itself alive.
-func (k Kind) SystemLease(size int64) bool { return k == Kind{Vital, Vital} && size <= MaxLeasedSize }
+func (k Kind) SystemLease(size int64) bool {
+	return k == Kind{create: Vital, update: Vital} && size <= MaxLeasedSize
+}
 
 // Class classifies a put that takes a key from one size to another, where 0 is
 // absent. terminating describes the version before, and value the one after.
 func (k Kind) Class(from, to int64, terminating bool, value Value) Class {
 	growth := to - from
 	switch {
-	case k == Kind{}:
+	case !k.Holds(value):
 		return Ordinary
 	case from == 0 && to <= MaxReserveCreate:
 		return k.create
@@ -105,10 +113,24 @@ func (k Kind) Class(from, to int64, terminating bool, value Value) Class {
 // Class classifies a put in a group that has these limits. k is the key's kind in
 // that group, and the rest is as for Kind.Class.
 func (l *Limits) Class(k Kind, from, to int64, terminating bool, value Value) Class {
-	if l.ForLeased && value.Leased && to <= MaxLeasedSize {
+	switch {
+	case !l.Kubernetes && !l.ForLeased:
+		return Ordinary
+	case l.ForLeased && value.Leased && to <= MaxLeasedSize && !value.Object: // Events have leases, and are no locks
 		return Vital
 	}
 	return k.Class(from, to, terminating, value)
+}
+
+// RateClass is Class for the write rate, which never refuses a vital write. There
+// is no bound on how often a client can make one, so a class counts here only if
+// an operator has asked for it: by declaring a root, or by setting a reserve.
+func (l *Limits) RateClass(k Kind, from, to int64, terminating bool, value Value) Class {
+	if k.undeclared {
+		k = Kind{}
+	}
+	value.Leased = value.Leased && l.ReserveSet
+	return l.Class(k, from, to, terminating, value)
 }
 
 // Exempt reports whether a put is the marker by which kube-apiserver records its

@@ -15,6 +15,8 @@ const (
 	defaultEventsShare = 0.25
 	// Each third of the smallest default reserve holds one create of 64 KiB.
 	leastDefaultReserve = 192 << 10
+	// It holds some hundreds of locks.
+	mostLeasedReserve = 64 << 10
 )
 
 // The values of Limits.Source, from the lowest layer to the highest.
@@ -45,8 +47,10 @@ type Limits struct {
 	MaxWatchers       int64   // or NoLimit
 	WarnAt            float64 // a fraction of each limit
 	Kubernetes        bool
-	Reserve           int64 // bytes; 0 with no MaxBytes, if off, or in a plain rule that sets none
-	ForLeased         bool  // a plain rule has a reserve, which is for small leased keys
+	Reserve           int64 // bytes; 0 with no MaxBytes, or if off
+	ObjectReserve     int64 // the same for Kubernetes objects, which by default is more in a plain rule
+	ForLeased         bool  // a plain rule has a reserve, which small leased keys may use
+	ReserveSet        bool  // it is not the default
 	ReserveOff        bool  // the reserve was set to 0
 	// Delegated says that a tenant may be able to change MaxBytes or MaxKeys.
 	Delegated bool
@@ -238,16 +242,19 @@ func (s *stack) resolve() Limits {
 	case s.MaxConcurrency == AutoSeats:
 		limits.Auto = AutoAlways
 	}
-	limits.ForLeased = !s.Kubernetes && s.reserve > 0
+	limits.ForLeased = !s.Kubernetes && s.reserve != 0
+	limits.ReserveSet = s.reserve != NoLimit
 	switch {
-	case !s.Kubernetes && !limits.ForLeased:
 	case s.reserve == 0:
 		limits.ReserveOff = true
 	case s.MaxBytes == NoLimit:
 	case s.reserve > 0:
-		limits.Reserve = s.reserve
+		limits.Reserve, limits.ObjectReserve = s.reserve, s.reserve
 	default:
-		limits.Reserve = max(s.MaxBytes/10, leastDefaultReserve)
+		limits.ObjectReserve = max(s.MaxBytes/10, leastDefaultReserve)
+		if limits.Reserve = limits.ObjectReserve; limits.ForLeased {
+			limits.Reserve = min(s.MaxBytes/10, mostLeasedReserve)
+		}
 	}
 	return limits
 }

@@ -79,18 +79,19 @@ func TestReserveAndRate(t *testing.T) {
 	p := keyspace.Policy{
 		Rules: compile(t,
 			rule{Name: "ns", Kubernetes: &kube{}, Settings: settings{Rate: &keyspace.Rate{Bytes: 4 << 20, Per: time.Minute}}},
-			rule{Name: "plain", Prefixes: []string{"/"}, Settings: hard}),
+			rule{Name: "plain", Prefixes: []string{"/{name}/"}, Settings: hard}),
 		Stored: map[string]settings{
 			"ns/small": maxBytes(1000), "ns/large": maxBytes(100 << 20),
-			"ns/set": {MaxBytes: new(int64(1000)), Reserve: new(int64(400))},
-			"ns/off": {MaxBytes: new(int64(1000)), Reserve: new(int64(0))},
+			"ns/set":      {MaxBytes: new(int64(1000)), Reserve: new(int64(400))},
+			"plain/large": maxBytes(100 << 20),
+			"ns/off":      {MaxBytes: new(int64(1000)), Reserve: new(int64(0))},
 		},
 	}
 	for group, want := range map[string]int64{
 		"ns/unlimited": 0, "ns/small": 192 << 10, "ns/large": 10 << 20, "ns/large/events": 10 << 18,
-		"ns/set": 400, "ns/set/events": 100, "ns/off": 0, "plain": 0,
+		"ns/set": 400, "ns/set/events": 100, "ns/off": 0, "plain/a": 100, "plain/large": 64 << 10,
 	} {
-		if l := p.Limits(group); l.Reserve != want || l.ReserveOff != (group == "ns/off") || l.Kubernetes == (group == "plain") || l.WarnAt != 0.8 {
+		if l := p.Limits(group); l.Reserve != want || l.ReserveOff != (group == "ns/off") || l.Kubernetes == (group[0] == 'p') || l.WarnAt != 0.8 {
 			t.Errorf("%s: %+v, want a reserve of %d", group, l, want)
 		}
 	}

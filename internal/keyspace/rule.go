@@ -130,6 +130,13 @@ type Rule struct {
 	Overrides []Override // the first match wins
 }
 
+// AnyHard reports whether the rule, or one of its overrides, is in hard mode.
+func (r Rule) AnyHard() bool {
+	return r.hard() || slices.ContainsFunc(r.Overrides, func(o Override) bool { return o.hard() })
+}
+
+func (s Settings) hard() bool { return s.Mode != nil && *s.Mode == Hard }
+
 // Selection spells out which keys the rule puts in which groups. It is saved, to
 // be compared after a restart, so a new field should add to it only when set.
 func (r *Rule) Selection() string {

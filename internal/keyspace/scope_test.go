@@ -35,31 +35,3 @@ func TestScopeAndNamespaces(t *testing.T) {
 		t.Errorf("a match allocates %v times", n)
 	}
 }
-
-func TestHardOverKubernetes(t *testing.T) {
-	hard := keyspace.Settings{Mode: new(keyspace.Hard)}
-	plain := func(name, prefix string, except ...string) rule {
-		return rule{Name: name, Prefixes: []string{prefix}, Except: except, Settings: hard}
-	}
-	list := []rule{
-		plain("registry", "/registry"), plain("team", "/registry/*/team-a/"), plain("everything", ""), plain("c1", "/c1/secrets/"),
-		plain("spared", "/", "/registry", "/c1"), plain("billing", "/billing/"),
-		{Name: "range", Ranges: []keyspace.Range{{Start: "/r", End: "/s"}}, Settings: hard},
-		{Name: "watched", Prefixes: []string{"/registry/"}},
-	}
-	c1 := rule{Name: "k", Kubernetes: &kube{Prefixes: []string{"/c1"}}, Settings: hard}
-	for name, test := range map[string]struct {
-		rules, found []rule
-		want         string
-	}{
-		"the usual prefix":     {rules: list, want: "registry team everything range"},
-		"no sign of a cluster": {rules: list[2:7]},
-		"a rule's prefix":      {rules: append(list[2:6:6], c1), want: "everything c1"},
-		"a cluster in etcd":    {rules: list[2:6], found: []rule{c1}, want: "everything c1"},
-	} {
-		got := keyspace.Policy{Rules: compile(t, test.rules...)}.HardOverKubernetes(test.found)
-		if strings.Join(got, " ") != test.want {
-			t.Errorf("%s: got %q, want %q", name, got, test.want)
-		}
-	}
-}

@@ -73,7 +73,7 @@ func startOn(t *testing.T, etcd *etcdtest.Etcd, options ...func(*setup)) *rig {
 	}
 	rules := must(keyspace.Compile([]keyspace.Rule{{
 		Name: "t", Prefixes: []string{"/t/{tenant}/"},
-		Settings: keyspace.Settings{Mode: new(keyspace.Hard), MaxBytes: new(int64(quota))},
+		Settings: keyspace.Settings{Mode: new(keyspace.Hard), MaxBytes: new(int64(quota)), Reserve: new(int64(0))},
 	}}))(t)
 	s.Upstream = open(s.forward)
 	s.Enforcer = enforce.New(enforce.Options{Rules: rules, Replicas: 1, Log: zap.NewNop()})

@@ -48,7 +48,6 @@ func (s *Server) startLedger() error {
 	running.Store(f)
 
 	s.background(func(ctx context.Context) { s.enforcer.Run(ctx, f) })
-	s.background(s.advise)
 	s.background(func(ctx context.Context) {
 		// Stored rules come first: a ledger that was fresh without them would
 		// enforce the wrong limits, and set floors by them.

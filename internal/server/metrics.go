@@ -29,7 +29,7 @@ func newReloadMetrics(registerer prometheus.Registerer) reloadMetrics {
 		}),
 		replicas: factory.NewGauge(prometheus.GaugeOpts{
 			Name: "quotaproxy_replicas",
-			Help: "The setting replicas: how many proxies should be running.",
+			Help: "The setting replicas: how many proxies should be running. 1 if it is not set.",
 		}),
 		lost: factory.NewCounter(prometheus.CounterOpts{
 			Name: "quotaproxy_stored_rules_deleted_total",
@@ -46,7 +46,7 @@ func (s *Server) exportSettings() {
 		Name: "quotaproxy_max_connections",
 		Help: "The setting limits.max_connections.",
 	}).Set(float64(s.Config.Limits.MaxConnections))
-	s.metrics.replicas.Set(float64(s.Config.Replicas))
+	s.metrics.replicas.Set(float64(max(s.Config.Replicas, 1)))
 }
 
 func (m reloadMetrics) reloaded(ok bool) {

@@ -103,7 +103,7 @@ func (s *Server) reloadFile() error {
 	}
 	s.enforcer.SetStalePolicy(rejects(next))
 	s.enforcer.SetReplicas(next.Replicas)
-	s.metrics.replicas.Set(float64(next.Replicas))
+	s.metrics.replicas.Set(float64(max(next.Replicas, 1)))
 	s.enforcer.SetDatabase(next.Brake())
 	if level, err := zap.ParseAtomicLevel(next.Log.Level); err == nil && s.Level != nil {
 		defer s.Level.SetLevel(level.Level()) // after the change has been logged
@@ -178,6 +178,5 @@ func (s *Server) applyRules(source string, cfg *config.Config, stored rules.Stor
 	if s.Config.APIServer == nil && len(next.Rules.LabelKeys()) > 0 {
 		s.Log.Error("rules read labels, but the proxy was started without apiserver: no namespace has any", zap.Strings("labels", next.Rules.LabelKeys()))
 	}
-	signal(s.rulesApplied)
 	return nil
 }

@@ -259,7 +259,7 @@ func TestBadFileLeavesTheOldRules(t *testing.T) {
 	f.awaitMetric(f.metrics.successful, 1)
 	f.awaitLimits("t/a", "hard 20")
 	f.awaitMetric(f.metrics.replicas, 2)
-	f.awaitLog("setting changed", "setting:replicas", "old:1", "new:2")
+	f.awaitLog("setting changed", "setting:replicas", "old:0", "new:2")
 	f.awaitLog("needs a restart", "setting:audit_interval")
 	if n := f.logs.FilterMessage("setting needs a restart").Len(); n != 1 {
 		t.Errorf("%d settings need a restart", n)

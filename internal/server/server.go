@@ -42,12 +42,11 @@ type Server struct {
 	etcd     *upstream.Cluster
 	enforcer *enforce.Enforcer
 
-	sources      sources
-	metrics      reloadMetrics
-	reloadAsked  chan struct{}
-	rulesApplied chan struct{}
-	judged       chan struct{}             // a reload has ended
-	rejected     atomic.Pointer[rejection] // nil while the file is in force
+	sources     sources
+	metrics     reloadMetrics
+	reloadAsked chan struct{}
+	judged      chan struct{}             // a reload has ended
+	rejected    atomic.Pointer[rejection] // nil while the file is in force
 
 	unsaved atomic.Pointer[func() error] // tells why no checkpoint is saved; nil if none is wanted
 
@@ -66,7 +65,7 @@ func Start(o Options) (*Server, error) {
 	}
 	s := &Server{
 		Options: o, registry: prometheus.NewRegistry(), failed: make(chan error, 1),
-		reloadAsked: make(chan struct{}, 1), rulesApplied: make(chan struct{}, 1), judged: make(chan struct{}, 1),
+		reloadAsked: make(chan struct{}, 1), judged: make(chan struct{}, 1),
 	}
 	s.sources.config, s.metrics = o.Config, newReloadMetrics(s.registry)
 	s.exportSettings()

@@ -37,7 +37,7 @@ const (
 	quota = 1000
 	rules = `
 quotas:
-  - {name: t, prefixes: ["/t/{tenant}/"], mode: hard, max_bytes: 1000}
+  - {name: t, prefixes: ["/t/{tenant}/"], mode: hard, max_bytes: 1000, reserve: 0}
 `
 	password = "open-sesame"
 	refusal  = "quotaproxy: quota exceeded"

@@ -26,7 +26,7 @@ func (f *fixture) session() *concurrency.Session {
 func TestAFullGroupLocksAndElectsInItsReserve(t *testing.T) {
 	f := startEtcd(t).startProxy(`quotas:
 - {name: spared, prefixes: "a:", mode: hard, max_bytes: 1000, max_keys: 1, max_write_rate: 1000/h, reserve: 64KiB}
-- {name: bare, prefixes: "b:", mode: hard, max_bytes: 1000}`)
+- {name: bare, prefixes: "b:", mode: hard, max_bytes: 1000, reserve: 0}`)
 	f.do(f.proxied, etcdtest.Put("a:data", 1000), etcdtest.Put("b:data", 1000))
 	f.refused(etcdtest.Put("a:more", 10))
 	session := f.session()

@@ -32,8 +32,8 @@ shutdown_timeout: 1h
 audit_interval: 5s
 admin: {pprof: true}
 quotas:
-  - {name: steady, prefixes: [steady/], mode: hard, max_bytes: %[2]d}
-  - {name: crashed, prefixes: [crashed/], mode: hard, max_bytes: %[2]d}
+  - {name: steady, prefixes: [steady/], mode: hard, max_bytes: %[2]d, reserve: 0}
+  - {name: crashed, prefixes: [crashed/], mode: hard, max_bytes: %[2]d, reserve: 0}
   - {name: direct, prefixes: [direct/], max_bytes: %[2]d}`
 
 // snapshotEvery is how many rounds a restore may take back.

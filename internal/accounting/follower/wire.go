@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 	"github.com/quotaproxy/quotaproxy/internal/protowalk"
 )
 
@@ -209,6 +210,7 @@ func (r *reply) decodeEvent(message []byte) accounting.Change {
 func (r *reply) decodeKeyValue(message []byte) accounting.Change {
 	var key, value []byte
 	var modRevision int64
+	var leased bool
 	for f := range protowalk.Fields(message, &r.malformed) {
 		switch f.Number {
 		case 1:
@@ -217,9 +219,14 @@ func (r *reply) decodeKeyValue(message []byte) accounting.Change {
 			modRevision = int64(f.Varint)
 		case 5:
 			value = f.Bytes
+		case 6:
+			leased = f.Varint != 0
 		}
 	}
 	start := len(r.keys)
 	r.keys = append(r.keys, key...)
-	return accounting.Change{Key: r.keys[start:len(r.keys):len(r.keys)], Entry: accounting.NewEntry(key, value, modRevision)}
+	return accounting.Change{
+		Key: r.keys[start:len(r.keys):len(r.keys)], Entry: accounting.NewEntry(key, value, modRevision),
+		Leased: leased, Object: keyspace.IsObject(value),
+	}
 }

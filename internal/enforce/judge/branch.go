@@ -142,7 +142,7 @@ func (b *branch) readSteps(s *steps, ops []Op, allowed *int) error {
 				branch: b, name: op.Key, size: op.Sent(), guard: noGuard,
 				value: keyspace.Inspect(op.Value), keepsValue: op.KeepValue, exempt: !op.KeepValue && keyspace.Exempt(op.Key, len(op.Value)),
 			}
-			p.value.Leased = op.Leased
+			p.value.Leased, p.value.Object = op.Leased, keyspace.IsObject(op.Value)
 			if op.AnySuffix {
 				p.stem, p.size = len(op.Key), p.size+leaseIDDigits
 			}

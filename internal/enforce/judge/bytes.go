@@ -7,8 +7,16 @@ var maxBytes = &space{
 	setting: "max_bytes",
 	of:      func(u usage) int64 { return u.Bytes },
 	limit:   func(l *keyspace.Limits) int64 { return l.MaxBytes },
-	reserve: func(l *keyspace.Limits, thirds int64) int64 { return l.Reserve/3*thirds + l.Reserve%3*thirds/3 },
+	reserve: reserveOfBytes,
 	step:    keyspace.MaxReserveCreate,
 	format:  keyspace.FormatSize,
 	remedy:  "delete or shrink",
+}
+
+func reserveOfBytes(l *keyspace.Limits, thirds int64, plain bool) int64 {
+	whole := l.ObjectReserve
+	if plain {
+		whole = l.Reserve
+	}
+	return addCapped(whole/3*(thirds-1), whole/3+whole%3*thirds/3)
 }

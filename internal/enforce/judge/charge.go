@@ -98,7 +98,7 @@ func (j *Judge) joinGroups(k *heldKey, name []byte) {
 	for _, m := range j.groupsOf(name) {
 		a := j.account(m.Group)
 		a.add(k.extra(), k.exposure())
-		k.members = append(k.members, member{a, m.Object.Kind(), len(a.keys)})
+		k.members = append(k.members, member{a, keyspace.KindIn(&m, name, k.kind), len(a.keys)})
 		a.keys = append(a.keys, k)
 	}
 }

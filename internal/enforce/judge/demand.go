@@ -16,6 +16,7 @@ type demand struct {
 	raise     usage          // against the charge
 	exposure  usage          // against the keys' exposure
 	class     keyspace.Class // the lowest among the puts that grow; Mark if none does
+	plain     bool           // one of those puts is no Kubernetes object
 	untrusted bool           // some put may run on a version that the ledger lacks
 }
 
@@ -29,10 +30,10 @@ func newDemand(p *put, m member) demand {
 		class:     keyspace.Mark,
 		untrusted: size > 0 && !p.trusted(),
 	}
-	class := m.account.limits.Class(m.kind, before.Size, p.written(), before.Terminating, p.value)
 	if d.growth.Positive() {
-		d.class = class
+		d.class, d.plain = m.account.limits.Class(m.kind, before.Size, p.written(), before.Terminating, p.value), !m.kind.Holds(p.value)
 	}
+	class := m.account.limits.RateClass(m.kind, before.Size, p.written(), before.Terminating, p.value)
 	for l, limit := range limits {
 		d.asks[l] = limit.weigh(p, class)
 	}
@@ -45,7 +46,7 @@ func (d *demand) add(o *demand) {
 		d.asks[l] += o.asks[l]
 	}
 	d.growth, d.raise, d.exposure = d.growth.Add(o.growth), d.raise.Add(o.raise), d.exposure.Add(o.exposure)
-	d.class, d.untrusted = min(d.class, o.class), d.untrusted || o.untrusted
+	d.class, d.plain, d.untrusted = min(d.class, o.class), d.plain || o.plain, d.untrusted || o.untrusted
 }
 
 // widen makes d stand for either d or o running.
@@ -54,7 +55,7 @@ func (d *demand) widen(o *demand) {
 		d.asks[l] = max(d.asks[l], o.asks[l])
 	}
 	d.growth, d.raise, d.exposure = d.growth.Max(o.growth), d.raise.Max(o.raise), d.exposure.Max(o.exposure)
-	d.class, d.untrusted = min(d.class, o.class), d.untrusted || o.untrusted
+	d.class, d.plain, d.untrusted = min(d.class, o.class), d.plain || o.plain, d.untrusted || o.untrusted
 }
 
 func (d *demand) ticket() *Ticket { return d.branch.ticket }

@@ -2,3 +2,6 @@ package judge
 
 // CheckInvariants lets the tests check them without the race detector too.
 func (j *Judge) CheckInvariants() { j.checkInvariants() }
+
+// SeemsAlone reports whether the judge does without a share for want of company.
+func (j *Judge) SeemsAlone() bool { return j.seemsAlone() }

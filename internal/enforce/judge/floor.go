@@ -50,26 +50,33 @@ func ReserveUsed(floor accounting.Floor, l *keyspace.Limits, used usage) int64 {
 	return max(0, used.Bytes-floorUnder(floor, l, used, false).Level.Bytes)
 }
 
-// ceiling returns how far a write of the class may take a.
-func (s *space) ceiling(j *Judge, a *account, class keyspace.Class) int64 {
+// ceiling returns how far d may take its group.
+//
+// A client of kube-apiserver can mark each object for deletion only once, so under
+// a Kubernetes rule a mark always passes. The clients of a plain rule may speak to
+// etcd, and set and clear a mark without end. There it gets a fourth third.
+func (s *space) ceiling(j *Judge, d *demand) int64 {
+	a := d.account
 	limit := s.limit(&a.limits)
 	switch {
-	case class == keyspace.Mark || limit == keyspace.NoLimit:
+	case d.class == keyspace.Mark && a.limits.Kubernetes || limit == keyspace.NoLimit:
 		return math.MaxInt64
-	case class == keyspace.Ordinary || a.limits.ReserveOff:
+	case d.class == keyspace.Ordinary || a.limits.ReserveOff:
 		return limit
 	}
 	if floor, raised := j.floors[a.name]; raised {
 		limit = s.of(floor.Level)
 	}
-	return addCapped(limit, s.reserve(&a.limits, int64(class)))
+	return addCapped(limit, s.reserve(&a.limits, int64(d.class), d.plain))
 }
 
-func (s *space) wholeReserve(l *keyspace.Limits) int64 {
+// wholeReserve returns the reserve of plain keys, or else that of Kubernetes
+// objects, which is never less.
+func (s *space) wholeReserve(l *keyspace.Limits, plain bool) int64 {
 	if l.ReserveOff {
 		return 0
 	}
-	return s.reserve(l, int64(keyspace.Vital))
+	return s.reserve(l, int64(keyspace.Vital), plain)
 }
 
 // settleFloor follows a change from the limits was to a's present ones.
@@ -102,7 +109,7 @@ func floorUnder(old accounting.Floor, limits *keyspace.Limits, used usage, wasDe
 			return max(level, limit)
 		case wasDelegated || limits.Delegated:
 			// Whoever may change the limit must not gain a reserve with every edit.
-			return min(used, max(level, addCapped(was, max(was/10, s.wholeReserve(limits)))))
+			return min(used, max(level, addCapped(was, max(was/10, s.wholeReserve(limits, false)))))
 		}
 		return used
 	})}
@@ -117,14 +124,48 @@ func (j *Judge) carryFloors(full []string, next *accounting.Ledger) {
 			if known && !j.loaded {
 				j.floors[name] = floorUnder(j.floors[name], &a.limits, used, false)
 			}
-			j.floorAt(a, used, true, usage{Bytes: used.Keys * keyspace.MaxMarkGrowth})
+			j.floorAt(a, used, j.lawful(a, used.Keys*keyspace.MaxMarkGrowth))
 		}
 	}
 }
 
-// floorAt records that a holds used. If that may be the work of unchecked
-// writes, and is past the whole reserve and slack, the floor rises to it.
-func (j *Judge) floorAt(a *account, used usage, unchecked bool, slack usage) {
+// lawful returns how far above its floor all replicas together can have let a
+// group go, with so many bytes of marks.
+func (j *Judge) lawful(a *account, marks int64) usage {
+	return eachSpace(func(s *space) int64 {
+		share := max(shareOf(s.limit(&a.limits)), s.step)
+		overshoot := min(j.otherReplicas(), math.MaxInt64/share) * share
+		return addCapped(addCapped(s.wholeReserve(&a.limits, false), overshoot), s.of(usage{Bytes: marks}))
+	})
+}
+
+// tolerated returns how far above its floor a revision may leave a group before
+// the floor rises.
+//
+// What may use the reserve can come through another replica again and again, so it
+// must pass all that is lawful. Ordinary growth cannot, since every replica refuses
+// it once the group is over. It therefore needs no allowance for replicas, and may
+// take only half of a plain rule's reserve, which can be less than one share.
+func (j *Judge) tolerated(revision *applying) usage {
+	d := &revision.demand
+	if revision.fresh || d.class == keyspace.Mark {
+		return usage{Bytes: math.MaxInt64, Keys: math.MaxInt64}
+	}
+	return eachSpace(func(s *space) int64 {
+		switch l := &d.account.limits; {
+		case d.class != keyspace.Ordinary || s.of(d.growth) <= 0:
+			return s.of(j.lawful(d.account, 0))
+		case l.ForLeased:
+			return s.wholeReserve(l, true) / 2
+		default:
+			return s.wholeReserve(l, false)
+		}
+	})
+}
+
+// floorAt records that a holds used. If that is more than tolerated above the
+// floor, the floor rises to it.
+func (j *Judge) floorAt(a *account, used, tolerated usage) {
 	if !needsFloor(&a.limits, used) {
 		delete(j.floors, a.name)
 		return
@@ -135,11 +176,10 @@ func (j *Judge) floorAt(a *account, used usage, unchecked bool, slack usage) {
 	}
 	floor.Level = eachSpace(func(s *space) int64 {
 		level, limit, used := s.of(floor.Level), s.limit(&a.limits), s.of(used)
-		overshoot := int64(j.replicas-1) * max(shareOf(limit), s.step)
 		switch {
 		case !above(used, limit):
 			return limit
-		case unchecked && used-s.of(slack)-overshoot > addCapped(level, s.wholeReserve(&a.limits)):
+		case used > addCapped(level, s.of(tolerated)):
 			return used
 		}
 		return level

@@ -14,7 +14,8 @@ type usage = accounting.Usage
 type Judge struct {
 	now             time.Time
 	policy          keyspace.Policy
-	replicas        int
+	replicas        int // as configured; 0 if not
+	company         company
 	rejectWhenStale bool
 
 	ledger *accounting.Ledger
@@ -69,7 +70,6 @@ func New(rules *keyspace.Rules, now time.Time) *Judge {
 	j := &Judge{
 		now:       now,
 		policy:    keyspace.Policy{Rules: rules},
-		replicas:  1,
 		ledger:    accounting.NewLedger(rules, accounting.NewIndex(), 0),
 		freshness: freshness{staleSince: now, cause: errNotBuilt},
 		epoch:     1,
@@ -129,10 +129,10 @@ func (j *Judge) SetPolicy(p keyspace.Policy, regrouped *accounting.Ledger) {
 	j.newEpoch()
 }
 
-// SetReplicas says how many proxies share the etcd.
+// SetReplicas says how many proxies share the etcd, or with 0 leaves that to the watch.
 func (j *Judge) SetReplicas(n int) {
-	j.replicas, j.ready.Upheaval = max(n, 1), true
-	j.brake.Replicas = int64(j.replicas)
+	j.replicas, j.ready.Upheaval = n, true
+	j.brake.Replicas = int64(max(n, 1))
 }
 
 // SetStalePolicy chooses what happens to growth while the ledger is stale.

@@ -25,7 +25,7 @@ var maxKeys = &space{
 // reserveOfKeys is a tenth of the limit, rounded up. It opens whole, since a third
 // may be less than a key. Each client that waits for a lock has a key, so however
 // low the limit, a plain rule's reserve has room for a few.
-func reserveOfKeys(l *keyspace.Limits, _ int64) int64 {
+func reserveOfKeys(l *keyspace.Limits, _ int64, _ bool) int64 {
 	const leastLeased = 16
 	tenth := addCapped(max(l.MaxKeys, 0), 9) / 10
 	if l.ForLeased {

@@ -10,8 +10,8 @@ import (
 // that a mistake there cannot be repeated here.
 
 type version struct {
-	size, revision int64
-	terminating    bool
+	size, revision              int64
+	terminating, leased, object bool
 }
 
 type keys map[string]version
@@ -32,6 +32,7 @@ type op struct {
 	size        int64
 	terminating bool
 	leased      bool
+	object      bool // its value is one of kube-apiserver's
 	keepsValue  bool
 	sides       [][]op
 }
@@ -52,7 +53,7 @@ func (k keys) run(ops []op, revision int64, side func() int) (events []event) {
 			if o.keepsValue {
 				o.size = k[o.key].size
 			}
-			k[o.key] = version{o.size, revision, o.terminating}
+			k[o.key] = version{o.size, revision, o.terminating, o.leased, o.object}
 			events = append(events, event{o.key, k[o.key]})
 		default:
 			for _, key := range slices.Sorted(maps.Keys(k)) {

@@ -20,6 +20,7 @@ type group struct {
 	// since the last, or what the group held then, plus the stated exceptions.
 	bound, excused [2]int64
 	largest        [2]int64 // of the writes admitted since, by which each other replica may overshoot
+	unwary         [2]int64 // what one replica that seemed alone may add to that
 }
 
 func (g *group) holds(k keys) [2]int64 {
@@ -37,7 +38,7 @@ func (g *group) loosen() {
 
 func (s *simulation) resetBounds() {
 	for _, g := range s.groups {
-		g.bound, g.excused, g.largest = g.holds(s.etcd.now()), [2]int64{}, [2]int64{}
+		g.bound, g.excused, g.largest, g.unwary = g.holds(s.etcd.now()), [2]int64{}, [2]int64{}, [2]int64{}
 		g.loosen()
 	}
 }
@@ -66,7 +67,7 @@ func (s *simulation) checkCommit(before keys) {
 	for _, g := range s.groups {
 		for i, held := range g.holds(s.etcd.now()) {
 			others := int64(len(s.replicas)-1) * g.largest[i]
-			if bound := g.bound[i] + g.excused[i] + others; held > bound {
+			if bound := g.bound[i] + g.excused[i] + others + g.unwary[i]; held > bound {
 				s.Fatalf("revision %d: %s went from %v to %v, past %d", s.etcd.head(), g.name, g.holds(before), g.holds(s.etcd.now()), bound)
 			} else if held > bound*9/10 {
 				s.seen["near the bound"]++
@@ -108,7 +109,7 @@ func (s *simulation) checkVerdict(c *call) {
 			}
 		} else if !c.Empty() {
 			s.seen["admitted"]++
-			s.noteAdmitted(c.branches[i])
+			s.noteAdmitted(c.branches[i], c.via.judge.SeemsAlone())
 		}
 	}
 	if c.Unchecked {
@@ -119,13 +120,19 @@ func (s *simulation) checkVerdict(c *call) {
 	}
 }
 
-func (s *simulation) noteAdmitted(ops []op) {
+func (s *simulation) noteAdmitted(ops []op, alone bool) {
 	for _, g := range s.groups {
 		puts := keys{}
 		puts.run(putsOf(ops), 0, nil)
 		for i, n := range g.holds(puts) {
 			g.largest[i] = max(g.largest[i], n)
+			if alone && n > 0 && len(s.replicas) > 1 && g.limit[i] != unlimited {
+				g.unwary[i] = max(g.unwary[i], g.limit[i]/8)
+			}
 		}
+	}
+	if alone {
+		s.seen["alone"]++
 	}
 }
 

@@ -59,6 +59,7 @@ func (w *world) addReplica(p keyspace.Policy) *replica {
 func (r *replica) start(p keyspace.Policy, checkpoint *accounting.State) {
 	r.judge, r.waiting = judge.New(p.Rules, r.now), nil
 	r.setPolicy(p)
+	r.tell(func(j *judge.Judge) { j.SetReplicas(1) })
 	if checkpoint != nil {
 		r.tell(func(j *judge.Judge) {
 			j.Restore(*checkpoint, accounting.NewLedger(p.Rules, checkpoint.Index, checkpoint.Revision))
@@ -125,7 +126,7 @@ func (r *replica) show(midway func()) (shown bool) {
 	r.shown++
 	for _, e := range r.etcd.events[r.shown] {
 		r.tell(func(j *judge.Judge) {
-			j.Apply(accounting.Change{Key: []byte(e.key), Entry: e.entry(), Deleted: e.size == 0})
+			j.Apply(accounting.Change{Key: []byte(e.key), Entry: e.entry(), Deleted: e.size == 0, Leased: e.leased, Object: e.object})
 		})
 		midway()
 	}
@@ -185,6 +186,9 @@ func encode(ops []op) (encoded []judge.Op) {
 			const start = `{"metadata":{"deletionTimestamp":"2026-01-01T00:00:00Z"},"pad":"`
 			value := start + strings.Repeat("x", int(o.size)-len(o.key)-len(start)-2) + `"}`
 			encoded = append(encoded, judge.Op{Kind: judge.Put, Key: []byte(o.key), Value: []byte(value)})
+		case o.object:
+			value := append([]byte("k8s\x00"), make([]byte, int(o.size)-len(o.key)-4)...)
+			encoded = append(encoded, judge.Op{Kind: judge.Put, Key: []byte(o.key), Value: value, Leased: o.leased})
 		case o.size > 0:
 			encoded = append(encoded, judge.Op{Kind: judge.Put, Key: []byte(o.key), Value: make([]byte, int(o.size)-len(o.key)), Leased: o.leased})
 		default:

@@ -130,7 +130,7 @@ func (s *scenario) do(command string) (answer func() string) {
 		s.file.Members = []accounting.Member{{Size: s.number(words[1]), InUse: s.number(words[4]), Quota: 1_000_000}}
 		s.sample()
 	case "replicas":
-		r.tell(func(j *judge.Judge) { j.SetReplicas(int(s.number(words[1]))) })
+		r.tell(func(j *judge.Judge) { j.SetReplicas(int(s.number(strings.Replace(words[1], "unset", "0", 1)))) })
 	case "when_stale":
 		r.tell(func(j *judge.Judge) { j.SetStalePolicy(words[1] == "reject") })
 	case "after":
@@ -283,7 +283,10 @@ func (s *scenario) parseOps(text string) (ops []op) {
 		case words[0] == "touch":
 			ops = append(ops, op{key: words[1], size: 1, keepsValue: true})
 		case words[0] != "delete":
-			ops = append(ops, op{key: words[1], size: s.number(words[2]), terminating: words[0] == "mark", leased: words[0] == "lease"})
+			ops = append(ops, op{
+				key: words[1], size: s.number(words[2]), terminating: words[0] == "mark",
+				leased: words[0] == "lease" || words[0] == "event", object: words[0] == "object" || words[0] == "event",
+			})
 		case len(words) == 2:
 			ops = append(ops, op{key: words[1]})
 		default:

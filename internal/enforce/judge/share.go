@@ -12,8 +12,9 @@ import "github.com/quotaproxy/quotaproxy/internal/keyspace"
 // them. The other is the group's exposure, which counts each key once, and is
 // the lower when many writes are to one key.
 //
-// A group that looks empty gets no larger share. While this replica's writes are
-// on their way, another can fill the group, one confirmed share after the next.
+// Where replicas are known, a group that looks empty gets no larger share. While
+// this replica's writes are on their way, another can fill the group, one confirmed
+// share after the next. company.go says when a proxy takes itself to be alone.
 type share struct{ *space }
 
 func shareOf(limit int64) int64 { return limit / 100 }
@@ -34,11 +35,21 @@ func (s share) check(j *Judge, d *demand, asked, held int64) (Need, error) {
 		return Nothing, nil
 	}
 	share, exposure := shareOf(s.limit(&d.account.limits)), s.of(d.account.exposure.Add(d.exposure))
+	if j.seemsAlone() {
+		// Nobody else deletes keys, so only growth counts.
+		asked, held, exposure = s.of(d.growth), s.of(d.account.growing()), s.of(d.account.extra.Add(d.raise))
+		if share = max(share, (s.ceiling(j, d)-s.of(j.used(d.account)))/mostReplicas); asked == 0 {
+			return Nothing, nil
+		}
+	}
 	if held == 0 || held+asked <= share || exposure <= max(share, asked) {
 		return d.inTurn()
 	}
 	return d.waitForRoom()
 }
+
+// growing returns what the admitted writes add to the ledger, unless their outcome is unknown.
+func (a *account) growing() usage { return usage{Bytes: a.asked[bytesLimit], Keys: a.asked[keysLimit]} }
 
 // breach is nil because a share only delays.
 func (share) breach(*Judge, *demand, usage, int64) *Refusal { return nil }

@@ -24,11 +24,11 @@ func (j *Judge) sight(c accounting.Change, old accounting.Entry, groups []keyspa
 	s.branch.ticket = &s.ticket
 	s.key = heldKey{entry: old, kind: j.policy.Rules.KindOf(c.Key, &s.matches), members: s.key.members[:0]}
 	for _, m := range groups {
-		s.key.members = append(s.key.members, member{account: j.account(m.Group), kind: m.Object.Kind()})
+		s.key.members = append(s.key.members, member{account: j.account(m.Group), kind: keyspace.KindIn(&m, c.Key, s.key.kind)})
 	}
 	s.put = put{
 		branch: &s.branch, key: &s.key, size: c.Size, guard: old.ModRevision,
-		value: keyspace.Value{Terminating: c.Terminating}, exempt: keyspace.Exempt(c.Key, int(c.Size)-len(c.Key)),
+		value: c.Value(), exempt: keyspace.Exempt(c.Key, int(c.Size)-len(c.Key)),
 	}
 	return &s.put
 }

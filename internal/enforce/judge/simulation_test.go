@@ -24,9 +24,10 @@ var errFault = errors.New("a fault")
 // promises_test.go has what it checks on the way.
 type simulation struct {
 	*world
-	random *rand.Rand
-	faults bool // the watch breaks, replies are lost, and time passes
-	reject bool
+	random    *rand.Rand
+	faults    bool // the watch breaks, replies are lost, and time passes
+	reject    bool
+	uncounted bool // the replicas are not told their number
 
 	groups  []*group
 	records map[*call]*record
@@ -53,8 +54,15 @@ func TestSimulation(t *testing.T) {
 			}
 			replicas := 1 + int(seed%3)
 			s.pickLimits()
+			count := replicas
+			if s.uncounted = seed%2 == 1; s.uncounted {
+				count = 0
+			}
+			if seed%18 == 5 {
+				replicas = 8
+			}
 			for range replicas {
-				s.addReplica(s.policy()).tell(func(j *judge.Judge) { j.SetReplicas(replicas) })
+				s.addReplica(s.policy()).tell(func(j *judge.Judge) { j.SetReplicas(count) })
 			}
 			for range 6 {
 				s.round()
@@ -64,7 +72,7 @@ func TestSimulation(t *testing.T) {
 	if t.Failed() || seen["rounds"] < 6*int(*seeds) {
 		return
 	}
-	for _, event := range []string{"admitted", "refused", "unavailable", "unchecked", "else", "nested else", "lost", "near the bound"} {
+	for _, event := range []string{"admitted", "refused", "unavailable", "unchecked", "else", "nested else", "lost", "near the bound", "alone"} {
 		if seen[event] < int(*seeds) {
 			t.Errorf("%q came up only %d times", event, seen[event])
 		}

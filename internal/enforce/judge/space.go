@@ -23,7 +23,7 @@ type space struct {
 	setting string
 	of      func(usage) int64
 	limit   func(*keyspace.Limits) int64
-	reserve func(l *keyspace.Limits, thirds int64) int64
+	reserve func(l *keyspace.Limits, thirds int64, plain bool) int64
 	step    int64 // the most that one put takes from the reserve
 	format  func(int64) string
 	remedy  string
@@ -73,7 +73,7 @@ func (s *space) check(j *Judge, d *demand, growth, _ int64) (Need, error) {
 		return Nothing, nil
 	}
 
-	charge, raise, ceiling := used+s.of(a.extra), s.of(d.raise), s.ceiling(j, a, d.class)
+	charge, raise, ceiling := used+s.of(a.extra), s.of(d.raise), s.ceiling(j, d)
 	switch {
 	case charge+raise > ceiling:
 	case charge+raise > limit && d.untrusted && !caughtUp: // the class may rest on an old version
@@ -134,7 +134,7 @@ func racer(puts []*put) *Ticket {
 }
 
 func (s *space) breach(j *Judge, d *demand, used usage, _ int64) *Refusal {
-	growth, ceiling := s.of(d.growth), s.ceiling(j, d.account, d.class)
+	growth, ceiling := s.of(d.growth), s.ceiling(j, d)
 	if growth <= 0 || s.of(used)+growth <= ceiling {
 		return nil
 	}

@@ -89,6 +89,7 @@ func (j *Judge) Apply(c accounting.Change) (old accounting.Entry, groups []keysp
 		if j.policy.WatchOnly {
 			author = j.sight(c, old, groups)
 		}
+		j.noteWriter(author != nil, groups)
 		j.applyPut(c, old, author, groups)
 		now = c.Entry
 	}
@@ -105,15 +106,17 @@ func (j *Judge) Apply(c accounting.Change) (old accounting.Entry, groups []keysp
 
 // applyPut notes a put in its groups. author is nil if another client wrote it.
 func (j *Judge) applyPut(c accounting.Change, old accounting.Entry, author *put, groups []keyspace.Match) {
-	value := keyspace.Value{Terminating: c.Terminating}
+	value, declared := c.Value(), keyspace.Kind{}
 	if author != nil {
-		author.seen, value = true, author.value
+		author.seen, value, declared = true, author.value, author.key.kind
+	} else {
+		declared = j.policy.Rules.KindOf(c.Key, &j.sighting.matches)
 	}
 	if author != nil && !j.braking() {
 		j.warnOfBrake(author)
 	}
 	for _, m := range groups {
-		a, kind := j.account(m.Group), m.Object.Kind()
+		a, kind := j.account(m.Group), keyspace.KindIn(&m, c.Key, declared)
 		s := &a.applying
 		s.written, s.key = s.written+c.Size, c.Key
 		if c.Size > old.Size {
@@ -191,8 +194,7 @@ func (j *Judge) takeEffect(a *account) Effect {
 	clear(s.moved) // or they would keep the watch's reply in memory
 	s.key, s.moved = nil, s.moved[:0]
 	if a.limits.HasFloor() {
-		// Marking an object for deletion passes any reserve, through any replica.
-		j.floorAt(a, e.After, !s.fresh && s.demand.class != keyspace.Mark, usage{})
+		j.floorAt(a, e.After, j.tolerated(s))
 	}
 	j.wakeFirst(a)
 	return e
