@@ -40,6 +40,7 @@ func (r Rule) Keyspace() keyspace.Rule {
 func (s Settings) layer() keyspace.Settings {
 	out := keyspace.Settings{MaxBytes: (*int64)(s.MaxBytes), MaxKeys: s.MaxKeys, Reserve: (*int64)(s.Reserve)}
 	out.MaxConcurrency, out.MaxWatchers = (*int64)(s.MaxConcurrency), s.MaxWatchers
+	out.MinBytes = (*int64)(s.MinBytes)
 	out.Mode = map[string]*keyspace.Mode{"warn": new(keyspace.Warn), "hard": new(keyspace.Hard)}[s.Mode]
 	if rate := s.MaxWriteRate; rate != nil {
 		out.Rate = &keyspace.Rate{Bytes: int64(rate.Bytes), Per: rate.Per}
@@ -76,6 +77,7 @@ func NewRule(r keyspace.Rule) Rule {
 func NewSettings(s keyspace.Settings) Settings {
 	out := Settings{MaxBytes: (*Size)(s.MaxBytes), MaxKeys: s.MaxKeys, Reserve: (*Size)(s.Reserve)}
 	out.MaxConcurrency, out.MaxWatchers = (*Seats)(s.MaxConcurrency), s.MaxWatchers
+	out.MinBytes = (*Size)(s.MinBytes)
 	if s.Mode != nil {
 		out.Mode = s.Mode.String()
 	}

@@ -8,10 +8,10 @@ const (
 	leastQuota Size = 1 << 20
 )
 
-// Database sets the brake, which holds the heaviest groups back while etcd's
+// Database sets the brake, which holds back whoever fills etcd while its
 // file is nearly full.
 type Database struct {
-	// Mode is "warn" or "hard". Empty means "warn".
+	// Mode is "warn" or "hard". Empty means "hard" if any rule is.
 	Mode string `json:"mode,omitempty" yaml:"mode,omitempty"`
 	// Quota stands in for --quota-backend-bytes where etcd has none, or cannot tell it.
 	Quota *Size `json:"quota,omitempty" yaml:"quota,omitempty"`
@@ -31,7 +31,7 @@ func (d *Database) validate() error {
 
 // Brake returns the database section of a valid configuration in the program's own form.
 func (c *Config) Brake() keyspace.Database {
-	brake := keyspace.Database{TightAt: keyspace.DefaultTightAt}
+	brake := keyspace.Database{TightAt: keyspace.DefaultTightAt, ByRules: c.Database.Mode == ""}
 	if c.Database.Mode == keyspace.Hard.String() {
 		brake.Mode = keyspace.Hard
 	}

@@ -48,8 +48,10 @@ type Kubernetes struct {
 // the default reserve.
 type Settings struct {
 	// Mode is "warn" or "hard".
-	Mode         string `json:"mode,omitempty" yaml:"mode,omitempty"`
-	MaxBytes     *Size  `json:"max_bytes,omitempty" yaml:"max_bytes,omitempty"`
+	Mode     string `json:"mode,omitempty" yaml:"mode,omitempty"`
+	MaxBytes *Size  `json:"max_bytes,omitempty" yaml:"max_bytes,omitempty"`
+	// MinBytes is room that the brake keeps for a group that is named in full, or chosen by a label.
+	MinBytes     *Size  `json:"min_bytes,omitempty" yaml:"min_bytes,omitempty"`
 	MaxKeys      *int64 `json:"max_keys,omitempty" yaml:"max_keys,omitempty"`
 	MaxWriteRate *Rate  `json:"max_write_rate,omitempty" yaml:"max_write_rate,omitempty"`
 	// MaxConcurrency is how many seats a group's calls may hold in etcd, through one

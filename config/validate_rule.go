@@ -32,6 +32,9 @@ func (r *Rule) validate(path string) error {
 }
 
 func (s *Settings) validate(path string) error {
+	if err := s.layer().CheckPromise(); err != nil {
+		return problemf(join(path, "min_bytes"), "%v", err)
+	}
 	return choose(join(path, "mode"), &s.Mode, "", "warn", "hard")
 }
 

@@ -17,7 +17,7 @@ import (
 // freed whole. History is therefore never counted too low, and too high only by
 // a group's part of the one bucket that the compact revision falls in.
 //
-// Joining leaves a group two remnants at least, one of each kind, so groups
+// Joining leaves a group one remnant of each kind, and there are four, so groups
 // must be bounded too. Those with a key are bounded by the index. Of those that
 // hold only history, the heaviest emptiedGroups stay, and the history of the
 // rest becomes unattributed.
@@ -38,10 +38,14 @@ type mark struct {
 }
 
 func (r *remnant) mark() *mark {
+	var tombstones, inner int
 	if r.tombstones {
-		return &r.group.marks[1]
+		tombstones = 1
 	}
-	return &r.group.marks[0]
+	if r.inner {
+		inner = 1
+	}
+	return &r.group.marks[tombstones][inner]
 }
 
 func (l *Ledger) boundHistory() {

@@ -15,8 +15,9 @@ const (
 	worstRecordOverhead = 88
 )
 
-// LeaseCost is the most that one lease adds to etcd's file.
-const LeaseCost = 128
+// A lease's record is as large as that of a key and value of LeaseSize, and adds at
+// most LeaseCost to etcd's file.
+const LeaseSize, LeaseCost = 16, 128
 
 // Footprint estimates the bytes of etcd's file that a record takes, where size
 // is the length of its key and value. It is right for records that lie among

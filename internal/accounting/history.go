@@ -12,15 +12,16 @@ type Remnant struct {
 	Group      string // "" for the sum over all keys
 	Revision   int64  // of the newest event in it
 	Tombstones bool   // otherwise it is versions that were replaced or deleted
+	Inner      bool   // of keys that are in a narrower group too
 	Bytes      int64
 	Footprint  int64
 }
 
 // remnant is a Remnant as the ledger keeps it.
 type remnant struct {
-	group      *group
-	revision   int64
-	tombstones bool
+	group             *group
+	revision          int64
+	tombstones, inner bool
 	mass
 }
 
@@ -61,7 +62,7 @@ func (h History) Extends(earlier History) bool {
 func (h History) Remnants(skip int) iter.Seq[Remnant] {
 	return func(yield func(Remnant) bool) {
 		for _, r := range h.remnants[skip:] {
-			if !yield(Remnant{r.group.name, r.revision, r.tombstones, r.bytes, r.footprint}) {
+			if !yield(Remnant{r.group.name, r.revision, r.tombstones, r.inner, r.bytes, r.footprint}) {
 				return
 			}
 		}
@@ -76,7 +77,7 @@ func (h History) WithRemnants(remnants []Remnant) History {
 		if groups[r.Group] == nil {
 			groups[r.Group] = &group{name: r.Group}
 		}
-		h.remnants[i] = remnant{groups[r.Group], r.Revision, r.Tombstones, mass{r.Bytes, r.Footprint}}
+		h.remnants[i] = remnant{groups[r.Group], r.Revision, r.Tombstones, r.Inner, mass{r.Bytes, r.Footprint}}
 	}
 	return h
 }
@@ -126,16 +127,27 @@ func (l *Ledger) Inherit(h History) {
 	}
 }
 
-// remember adds to a group's history, unless etcd has already compacted it.
-func (l *Ledger) remember(r remnant) {
-	if r.bytes > 0 && !r.freedBy(l.history.Compacted) {
-		l.history.remnants = append(l.history.remnants, r)
-		l.addHistory(r.group, r.mass)
+// Impute adds to the weight of a group's history what the ledger never saw it write.
+// The history's bytes, which are exact, stay as they are.
+func (l *Ledger) Impute(name string, footprint int64) {
+	if g := l.groups[name]; g != nil {
+		l.remember(remnant{group: g, revision: l.revision, mass: mass{footprint: footprint}})
 	}
 }
 
-func (l *Ledger) addHistory(g *group, m mass) {
-	g.history.add(m)
+// remember adds to a group's history, unless etcd has already compacted it.
+func (l *Ledger) remember(r remnant) {
+	if r.footprint > 0 && !r.freedBy(l.history.Compacted) {
+		l.history.remnants = append(l.history.remnants, r)
+		l.addHistory(&r, r.mass)
+	}
+}
+
+func (l *Ledger) addHistory(r *remnant, m mass) {
+	g := r.group
+	if g.history.add(m); r.inner {
+		g.inner.History += m.footprint
+	}
 	if g.pseudo {
 		l.ungroupedHistory += m.bytes
 	}
@@ -156,7 +168,7 @@ func (l *Ledger) discard(unwanted func(*remnant) bool) {
 	kept := make([]remnant, 0, len(all)-count)
 	for i := range all {
 		if r := &all[i]; unwanted(r) {
-			l.addHistory(r.group, mass{-r.bytes, -r.footprint})
+			l.addHistory(r, mass{-r.bytes, -r.footprint})
 			l.dropIfEmpty(r.group)
 		} else {
 			kept = append(kept, *r)

@@ -60,12 +60,12 @@ func (s *story) compact(revision int64) {
 func (s *story) holdings(compacted int64) (all map[string]Holding, tombstones int64) {
 	all = map[string]Holding{"": {}, "all": {}}
 	each := func(key string, change func(*Holding)) {
-		names := []string{"", "(ungrouped)"}
+		names := []string{"", "(ungrouped)/u"}
 		switch part := strings.Split(key, "/"); part[1] {
 		case "t":
 			names = []string{"", "all", "t/" + part[2]}
 		case "registry":
-			names[1] += "/" + part[2]
+			names[1] = "(ungrouped)/" + part[2]
 		}
 		for _, name := range names {
 			h := all[name]

@@ -36,8 +36,9 @@ type group struct {
 	usage     Usage
 	footprint int64      // of the live keys
 	history   mass       // the sum of its remnants
+	inner     Weight     // the part of those two that is of keys in a narrower group
 	resources []Resource // by name; none is empty
-	marks     [2]mark
+	marks     [2][2]mark
 
 	fixed, pseudo bool
 	forgotten     bool // its history is about to be discarded
@@ -74,6 +75,9 @@ func (l *Ledger) Revision() int64 { return l.revision }
 
 // Index returns the ledger's own index, to read or to clone.
 func (l *Ledger) Index() *Index { return l.index }
+
+// Rules returns the rules that the ledger's groups are of.
+func (l *Ledger) Rules() *keyspace.Rules { return l.rules }
 
 // Totals returns the usage of all keys, and of those in no group.
 func (l *Ledger) Totals() (all, ungrouped Usage) { return l.all.usage, l.ungrouped }
@@ -155,6 +159,7 @@ type effect struct {
 	footprint          int64
 	revision           int64
 	version, tombstone mass // left as history
+	inner              bool // the key is in a narrower group too
 }
 
 func (t transition) effect(key []byte) effect {
@@ -186,7 +191,9 @@ func (l *Ledger) count(key []byte, t transition) {
 		l.ungrouped = l.ungrouped.Add(e.usage)
 		l.countIn(l.rules.PseudoGroup(key, &l.matches).Group, nil, &e)
 	}
-	for _, m := range matches {
+	innermost := keyspace.Innermost(matches)
+	for i, m := range matches {
+		e.inner = i != innermost
 		l.countIn(m.Group, m.Object.Resource, &e)
 	}
 }
@@ -206,8 +213,11 @@ func (l *Ledger) countIn(name, resource []byte, e *effect) {
 
 func (l *Ledger) affect(g *group, e *effect) {
 	g.usage, g.footprint = g.usage.Add(e.usage), g.footprint+e.footprint
-	l.remember(remnant{g, e.revision, false, e.version})
-	l.remember(remnant{g, e.revision, true, e.tombstone})
+	if e.inner {
+		g.inner.Live += e.footprint
+	}
+	l.remember(remnant{g, e.revision, false, e.inner, e.version})
+	l.remember(remnant{g, e.revision, true, e.inner, e.tombstone})
 }
 
 func (l *Ledger) addGroup(name string) *group {
@@ -219,7 +229,7 @@ func (l *Ledger) addGroup(name string) *group {
 }
 
 func (l *Ledger) dropIfEmpty(g *group) {
-	if g.usage.Keys > 0 || g.history.bytes > 0 || g.fixed {
+	if g.usage.Keys > 0 || g.history.footprint > 0 || g.fixed {
 		return
 	}
 	if delete(l.groups, g.name); g.pseudo {

@@ -26,7 +26,10 @@ type Move struct {
 }
 
 // place is one resource type in one group.
-type place struct{ group, resource string }
+type place struct {
+	group, resource string
+	inner           bool
+}
 
 // NewMove takes over index, a clone of the ledger's. from and to differ only in
 // their labels. It calls step after each key that it visits.
@@ -70,20 +73,20 @@ func (m *Move) count(key []byte, t transition) {
 }
 
 func (m *Move) countUnder(rules *keyspace.Rules, key []byte, e effect) {
-	add := func(group, resource []byte) {
-		sum := m.sums[place{string(group), string(resource)}]
+	add := func(group, resource []byte, inner bool) {
+		sum := m.sums[place{string(group), string(resource), inner}]
 		if sum == nil {
 			sum = new(effect)
-			m.sums[place{string(group), string(resource)}] = sum
+			m.sums[place{string(group), string(resource), inner}] = sum
 		}
 		sum.usage, sum.footprint = sum.usage.Add(e.usage), sum.footprint+e.footprint
 	}
 	matches := rules.Match(key, &m.matches)
 	if len(matches) == 0 {
-		add(rules.PseudoGroup(key, &m.matches).Group, nil)
+		add(rules.PseudoGroup(key, &m.matches).Group, nil, false)
 	}
-	for _, match := range matches {
-		add(match.Group, match.Object.Resource)
+	for i, match := range matches {
+		add(match.Group, match.Object.Resource, i != keyspace.Innermost(matches))
 	}
 }
 
@@ -98,6 +101,7 @@ func (l *Ledger) Move(m *Move) {
 		if keyspace.IsPseudoGroup(at.group) {
 			l.ungrouped = l.ungrouped.Add(sum.usage)
 		}
+		sum.inner = at.inner
 		l.countIn([]byte(at.group), []byte(at.resource), sum)
 	}
 	l.rules = m.To

@@ -27,10 +27,13 @@ func (g *group) holding() Holding {
 	return Holding{g.usage, g.history.bytes, Weight{g.footprint, g.history.footprint}}
 }
 
-// Weight returns the weight of a group or pseudo-group, and whether it exists.
-func (l *Ledger) Weight(name string) (Weight, bool) {
-	h, exists := l.Holding(name)
-	return h.Weight, exists
+// OwnWeight returns the weight of the keys whose innermost group or pseudo-group
+// this is, and whether it exists.
+func (l *Ledger) OwnWeight(name string) (Weight, bool) {
+	if g := l.groups[name]; g != nil {
+		return Weight{g.footprint - g.inner.Live, g.history.footprint - g.inner.History}, true
+	}
+	return Weight{}, false
 }
 
 // Holding returns what a group or pseudo-group holds, and whether it exists.

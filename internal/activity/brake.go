@@ -12,6 +12,7 @@ import (
 // brakeNotices is what the log last said about the brake.
 type brakeNotices struct {
 	mode                             keyspace.Mode
+	unkept                           map[string]bool
 	tight, blind                     bool
 	saidTight, saidBlind, saidLeases time.Time
 }
@@ -50,6 +51,19 @@ func (r *Recorder) Sampled(db accounting.Database, tight bool, mode keyspace.Mod
 	} else if db.Err == nil {
 		r.say(zap.InfoLevel, "etcd has room again", fields...)
 	}
+}
+
+// Unkept records the groups whose min_bytes the brake does not keep now.
+func (r *Recorder) Unkept(groups []string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	b, now := &r.brake, make(map[string]bool, len(groups))
+	for _, name := range groups {
+		if now[name] = true; !b.unkept[name] {
+			r.say(zap.WarnLevel, "a group's min_bytes is not kept", groupField(name), zap.String("cause", keyspace.WhyUnkept(b.mode == keyspace.Hard, b.blind)))
+		}
+	}
+	b.unkept = now
 }
 
 // Paced records a write that the brake paced, or would have in hard mode.

@@ -166,6 +166,7 @@ func (h *Handler) explain(ctx context.Context, query url.Values) (api.Explanatio
 	entry, exists, groups := h.enforcer.Explain(key)
 	answer := api.Explanation{Key: keyspace.Escape(key), Groups: make([]api.Group, len(groups))}
 	answer.NamespaceLabels = api.NewLabels(h.enforcer.Policy().Rules, key)
+	answer.HeldBack = newHeldBack(h.enforcer.HeldBack(key))
 	if exists {
 		answer.Stored = &api.Stored{Bytes: entry.Size, ModRevision: entry.ModRevision, Terminating: entry.Terminating}
 	}

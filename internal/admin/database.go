@@ -1,7 +1,9 @@
 package admin
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
@@ -70,10 +72,42 @@ func newContents(inUse int64, held accounting.Contents) *api.Contents {
 }
 
 func newBrake(state enforce.Brake, settings keyspace.Database) *api.Brake {
-	return &api.Brake{
+	b := &api.Brake{
 		Mode: settings.Mode.String(), TightAt: settings.TightAt,
 		Tight: state.Tight, Fragmented: state.Fragmented, RoomBytes: state.Room, Problem: problem(state.Database.Err),
 	}
+	if state.Tight {
+		b.Fullness, b.Advice = state.Fullness(), state.Advice()
+	}
+	return b
+}
+
+// mostHeldBack bounds a list that a flood in many groups makes long.
+const mostHeldBack = 50
+
+// addHeldBack says whom the brake holds back, and whose promise it does not keep.
+func addHeldBack(b *api.Brake, report enforce.Report) {
+	// A crowd is named once, and ahead of single groups.
+	slices.SortStableFunc(report.Held, func(a, b *enforce.Cause) int {
+		return cmp.Compare(oneIf(a.Who() == a.Group), oneIf(b.Who() == b.Group))
+	})
+	for _, c := range report.Held {
+		if len(b.HeldBack) < mostHeldBack && !slices.ContainsFunc(b.HeldBack, func(h api.HeldBack) bool { return h.Who == keyspace.Shorten(c.Who()) }) {
+			b.HeldBack = append(b.HeldBack, *newHeldBack(c))
+		}
+	}
+	for _, g := range report.Groups {
+		if g.Promised != nil && *g.Promised < g.Limits.MinBytes {
+			b.Unkept, b.UnkeptCause = append(b.Unkept, g.Name), keyspace.WhyUnkept(b.Mode == keyspace.Hard.String(), b.Problem != "")
+		}
+	}
+}
+
+func newHeldBack(c *enforce.Cause) *api.HeldBack {
+	if c == nil {
+		return nil
+	}
+	return &api.HeldBack{Who: keyspace.Shorten(c.Who()), Reason: c.Reason.String(), Remedy: c.RemedyName(), Cause: c.Why(), Advice: c.Advice(), Slowed: c.Slows()}
 }
 
 // problem escapes an error, which may quote a URL that etcd advertises.

@@ -108,6 +108,7 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	s.totals(usage)
 	s.load(usage, c.maxGroups)
 	s.database(usage.Database, usage.Limits)
+	s.heldBack(usage, c.maxGroups)
 
 	slices.SortFunc(usage.Groups, api.FullestFirst)
 	kept := min(c.maxGroups, len(usage.Groups))

@@ -23,7 +23,7 @@ const (
 func dropIdle(report *enforce.Report, period time.Duration, asked string) {
 	start := time.Now().Add(-max(period, leastListed))
 	idle := func(g enforce.GroupReport) bool {
-		return g.Absent && g.Name != asked && g.Changed.Before(start) && g.LastRefusal.At.Before(start)
+		return g.Absent && g.Name != asked && g.Limits.MinBytes == 0 && g.Changed.Before(start) && g.LastRefusal.At.Before(start)
 	}
 	report.Groups, report.PseudoGroups = slices.DeleteFunc(report.Groups, idle), slices.DeleteFunc(report.PseudoGroups, idle)
 }
@@ -40,13 +40,19 @@ func NewUsage(report enforce.Report, policy keyspace.Policy) api.Usage {
 			groups = append(groups, NewGroup(g))
 		}
 	}
+	limited := slices.Clip(groups)
+	for _, name := range policy.Named() {
+		if _, listed := slices.BinarySearchFunc(groups, name, func(g api.Group, name string) int { return strings.Compare(g.Name, name) }); !listed {
+			limited = append(limited, api.Group{Name: name, MaxBytes: api.Limit(policy.Limits(name).MaxBytes)})
+		}
+	}
 	return api.Usage{
 		Revision:    report.Revision,
 		AllWarn:     policy.AllWarn,
 		WatchOnly:   policy.WatchOnly,
 		Total:       api.Amount(report.Total),
 		Ungrouped:   api.Amount(report.Ungrouped),
-		Limits:      sumLimits(policy.Rules, groups, report.Total.Bytes-report.Ungrouped.Bytes),
+		Limits:      sumLimits(policy.Rules, limited, report.Total.Bytes-report.Ungrouped.Bytes),
 		Groups:      groups,
 		EmptyGroups: empty,
 	}
@@ -57,6 +63,7 @@ func newProxyUsage(report enforce.Report, policy keyspace.Policy) api.Usage {
 	usage, held := NewUsage(report, policy), report.Contents
 	usage.History = &api.History{Bytes: held.HistoryBytes, UngroupedBytes: held.UngroupedHistoryBytes, Complete: held.HistoryComplete}
 	usage.Database, usage.Brake = NewDatabase(report.Brake.Database, held), newBrake(report.Brake, policy.Brake())
+	addHeldBack(usage.Brake, report)
 	usage.SpanningReads = newLoad(report.SpanningReads, enforce.Seating{})
 	for _, g := range report.PseudoGroups {
 		g.Limits.Mode = policy.Brake().Mode // nothing else limits it
@@ -74,6 +81,8 @@ func NewGroup(g enforce.GroupReport) api.Group {
 		State:            string(g.State),
 		Amount:           api.Amount(g.Usage),
 		MaxBytes:         api.Limit(g.Limits.MaxBytes),
+		MinBytes:         g.Limits.MinBytes,
+		PromisedBytes:    g.Promised,
 		MaxKeys:          api.Limit(g.Limits.MaxKeys),
 		MaxWriteRate:     api.NewRate(g.Limits.Rate),
 		MaxConcurrency:   seatsOf(g.Limits),

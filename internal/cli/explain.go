@@ -91,6 +91,9 @@ func writeExplanation(w io.Writer, e api.Explanation, live bool) {
 	case live:
 		fmt.Fprintf(w, "%s does not exist.\n", e.Key)
 	}
+	if h := e.HeldBack; h != nil {
+		fmt.Fprintf(w, "A brake in hard mode holds back a put of it now: %s; %s.\n", h.Cause, h.Advice)
+	}
 	writeLabels(w, e.NamespaceLabels, live)
 	if len(e.Groups) == 0 {
 		fmt.Fprintf(w, "No rule selects %s, so no limit applies to it.\n", e.Key)
@@ -99,7 +102,7 @@ func writeExplanation(w io.Writer, e api.Explanation, live bool) {
 	if live {
 		fmt.Fprintln(w)
 	}
-	t := newTable("GROUP", "MODE", "STATE", ">SIZE", ">MAX BYTES", ">KEYS", ">MAX KEYS", ">WRITE RATE", ">SEATS", ">MAX WATCHERS", ">RESERVE", "LIMITS FROM")
+	t := newTable("GROUP", "MODE", "STATE", ">SIZE", ">MAX BYTES", ">MIN BYTES", ">KEYS", ">MAX KEYS", ">WRITE RATE", ">SEATS", ">MAX WATCHERS", ">RESERVE", "LIMITS FROM")
 	for _, g := range e.Groups {
 		var bytes, keys string
 		if live {
@@ -109,7 +112,7 @@ func writeExplanation(w io.Writer, e api.Explanation, live bool) {
 		if g.AutoConcurrency {
 			seats = "auto"
 		}
-		t.add(g.Name, g.Mode, g.State, bytes, ifSet(g.MaxBytes, size), keys, ifSet(g.MaxKeys, number),
+		t.add(g.Name, g.Mode, g.State, bytes, ifSet(g.MaxBytes, size), promise(g), keys, ifSet(g.MaxKeys, number),
 			ifSet(g.MaxWriteRate, api.Rate.String), seats, ifSet(g.MaxWatchers, number), ifAny(g.ReserveBytes, size), g.LimitSource)
 	}
 	t.write(w)

@@ -134,7 +134,7 @@ func writeLoads(w io.Writer, groups []api.Group) {
 
 func (f *listFlags) writeSizes(w io.Writer, groups []api.Group) {
 	t := newTable("GROUP", "MODE", "STATE", ">SIZE", ">MAX BYTES", "", ">GROWTH", ">PEAK", ">KEYS", ">MAX KEYS", "",
-		">RESERVE USED", ">HISTORY", ">WRITTEN", ">REFUSED", ">WARNED", ">PACED", ">FULL IN", "LAST REFUSAL")
+		">MIN BYTES", ">RESERVE USED", ">HISTORY", ">WRITTEN", ">REFUSED", ">WARNED", ">PACED", ">FULL IN", "LAST REFUSAL")
 	for _, g := range groups {
 		// A column of empty cells is left out, which must not befall the one that is sorted by.
 		var growth, peak string
@@ -151,10 +151,18 @@ func (f *listFlags) writeSizes(w io.Writer, groups []api.Group) {
 		t.add(g.Name, g.Mode, stateOf(g),
 			size(g.Bytes), ifSet(g.MaxBytes, size), bar(api.Fraction(g.Bytes, g.MaxBytes)), growth, peak,
 			number(g.Keys), ifSet(g.MaxKeys, number), bar(api.Fraction(g.Keys, g.MaxKeys)),
-			ifAny(g.ReserveUsedBytes, size), ifSet(g.HistoryBytes, size), written, refused, ifAny(g.Warned, number),
+			promise(g), ifAny(g.ReserveUsedBytes, size), ifSet(g.HistoryBytes, size), written, refused, ifAny(g.Warned, number),
 			ifAny(g.Paced, number), ifSet(g.SecondsUntilFull, roughly), lastRefusal(g))
 	}
 	t.write(w)
+}
+
+// promise shows a group's min_bytes, and whether a proxy falls short of it.
+func promise(g api.Group) string {
+	if g.PromisedBytes != nil && *g.PromisedBytes < g.MinBytes {
+		return size(g.MinBytes) + " NOT KEPT"
+	}
+	return ifAny(g.MinBytes, size)
 }
 
 // stateOf does not call a group ok that is held back, or would be in hard mode.

@@ -55,6 +55,7 @@ Limits stored earlier under the name are kept.`,
 	flags.StringSliceVar(&kubernetes.ExceptNamespaces, "except-namespaces", nil, "with --kubernetes: leave out the namespaces that match these `globs`")
 	addChoice(cmd, &change.Mode, "mode", "", "what happens at a limit", "warn", "hard")
 	addSetting(flags, &change.MaxBytes, config.ParseSize, "max-bytes", "limit on the `size` of live keys and values")
+	addSetting(flags, &change.MinBytes, config.ParseSize, "min-bytes", "`size` that one group can always grow to, whatever others do")
 	addSetting(flags, &change.MaxKeys, parseCount, "max-keys", "limit on the `number` of keys")
 	addSetting(flags, &change.MaxWriteRate, config.ParseRate, "max-write-rate", "limit on the `rate` of writing, like 64MiB/min")
 	addSetting(flags, &change.MaxConcurrency, config.ParseSeats, "max-concurrency", "`number` of seats that the calls of a group may hold in etcd, or auto, or unlimited")

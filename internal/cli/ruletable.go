@@ -12,11 +12,11 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
 )
 
-var settingsHeadings = []string{"MODE", ">MAX BYTES", ">MAX KEYS", ">WRITE RATE", ">SEATS", ">MAX WATCHERS", ">RESERVE", ">WARN AT"}
+var settingsHeadings = []string{"MODE", ">MAX BYTES", ">MIN BYTES", ">MAX KEYS", ">WRITE RATE", ">SEATS", ">MAX WATCHERS", ">RESERVE", ">WARN AT"}
 
 func settingsCells(s api.Settings) []string {
 	return []string{
-		s.Mode, ifSet(s.MaxBytes, size), ifSet(s.MaxKeys, number), ifSet(s.MaxWriteRate, api.Rate.String),
+		s.Mode, ifSet(s.MaxBytes, size), ifSet(s.MinBytes, size), ifSet(s.MaxKeys, number), ifSet(s.MaxWriteRate, api.Rate.String),
 		ifSet(s.MaxConcurrency, config.Seats.String), ifSet(s.MaxWatchers, number), ifSet(s.Reserve, size),
 		ifSet(s.WarnAt, func(fraction float64) string { return fmt.Sprintf("%.4g%%", fraction*100) }),
 	}

@@ -35,7 +35,7 @@ func writeTotals(w io.Writer, usage api.Usage) {
 		fmt.Fprintln(w)
 	}
 	if usage.Brake != nil {
-		fmt.Fprintf(w, "Brake:          %s; %s\n", usage.Brake.Mode, describeBrake(*usage.Brake))
+		writeBrake(w, *usage.Brake)
 	}
 	if db != nil {
 		writeTroubles(w, db)
@@ -77,20 +77,28 @@ func writeDatabase(w io.Writer, db *api.Database) {
 	fmt.Fprintf(w, "Compacted:      %s\n", compacted)
 }
 
-func describeBrake(b api.Brake) string {
-	held := "heavy groups would be held back"
-	if b.Mode == keyspace.Hard.String() {
-		held = "heavy groups are held back"
-	}
+func writeBrake(w io.Writer, b api.Brake) {
+	fmt.Fprintf(w, "Brake:          %s; ", b.Mode)
 	switch {
 	case b.Problem != "":
-		return "NOT WORKING: " + b.Problem
-	case b.Fragmented:
-		return fmt.Sprintf("etcd is TIGHT, with %s left in its file: %s until it is defragmented", size(b.RoomBytes), held)
+		fmt.Fprintln(w, "NOT WORKING:", b.Problem)
 	case b.Tight:
-		return fmt.Sprintf("etcd is TIGHT, with %s of room: %s", size(b.RoomBytes), held)
+		fmt.Fprintf(w, "etcd is TIGHT, with %s of room (%s); %s\n", size(b.RoomBytes), b.Fullness, b.Advice)
+	case len(b.HeldBack) > 0:
+		fmt.Fprintln(w, "etcd is not tight, but its file is too short of space for some writes")
+	default:
+		fmt.Fprintf(w, "etcd has room, and is tight from %.4g%% in use\n", 100*b.TightAt)
 	}
-	return fmt.Sprintf("etcd has room, and is tight from %.4g%% in use", 100*b.TightAt)
+	const mostShown = 5
+	for _, h := range b.HeldBack[:min(len(b.HeldBack), mostShown)] {
+		fmt.Fprintf(w, "Held back:      writes of %s %s: %s; %s\n", h.Who, h.Fate(b.Mode == keyspace.Hard.String()), h.Cause, h.Advice)
+	}
+	if more := len(b.HeldBack) - mostShown; more > 0 {
+		fmt.Fprintf(w, "Held back:      %d more, which -o json lists\n", more)
+	}
+	if len(b.Unkept) > 0 {
+		fmt.Fprintf(w, "NOT KEPT:       min_bytes of %s, such as %s: %s\n", plural(len(b.Unkept), "group"), keyspace.Shorten(b.Unkept[0]), b.UnkeptCause)
+	}
 }
 
 func writeTroubles(w io.Writer, db *api.Database) {

@@ -30,14 +30,6 @@ func (e *Enforcer) Largest(group string, n int) []KeySize {
 		return bytes.HasPrefix(m.Group, name) && (below || len(m.Group) == len(name))
 	}
 	var buf keyspace.Matches
-	pseudo := keyspace.IsPseudoGroup(group)
-	holds := func(key []byte) bool {
-		matches := rules.Match(key, &buf)
-		if pseudo && len(matches) == 0 {
-			return inGroup(rules.PseudoGroup(key, &buf))
-		}
-		return slices.ContainsFunc(matches, inGroup)
-	}
 	var largest []KeySize
 	var worker nap.Worker
 	for key, entry := range index.Range(nil, nil) {
@@ -45,7 +37,7 @@ func (e *Enforcer) Largest(group string, n int) []KeySize {
 		if len(largest) == n && entry.Size <= largest[n-1].Size {
 			continue
 		}
-		if group == "" || holds(key) {
+		if group == "" || slices.ContainsFunc(rules.GroupsOf(key, &buf), inGroup) {
 			at := sort.Search(len(largest), func(i int) bool { return largest[i].Size < entry.Size })
 			largest = slices.Insert(largest[:min(len(largest), n-1)], at, KeySize{bytes.Clone(key), entry.Size})
 		}

@@ -78,11 +78,7 @@ func (e *Enforcer) objectsIn(group string, roots, namespaces []string) iter.Seq2
 		var worker nap.Worker
 		for key, entry := range index.InNamespaces(roots, namespaces) {
 			worker.Step()
-			matches := rules.Match(key, &buf)
-			if len(matches) == 0 {
-				matches = append(matches, rules.PseudoGroup(key, &buf))
-			}
-			for _, m := range matches {
+			for _, m := range rules.GroupsOf(key, &buf) {
 				if string(m.Group) == group && !yield(m.Object, KeySize{key, entry.Size}) {
 					return
 				}

@@ -43,6 +43,7 @@ type Report struct {
 	PseudoGroups  []GroupReport
 	Contents      accounting.Contents
 	Brake         Brake
+	Held          []*Cause      // why the writes that were lately held back still would be
 	SpanningReads activity.Load // those that lie in no one group
 }
 
@@ -51,7 +52,8 @@ type GroupReport struct {
 	Name string
 	accounting.Usage
 	HistoryBytes int64
-	Heavy        bool // the brake holds back its growth, or would in hard mode
+	Heavy        bool   // the brake holds it back, or would in hard mode
+	Promised     *int64 // how much of its MinBytes the brake keeps; nil with none, or no brake
 	Limits       keyspace.Limits
 	State        State
 	ReserveUsed  int64 // bytes above the floor
@@ -61,8 +63,8 @@ type GroupReport struct {
 	Absent bool // holds no key and no history; listed only for its counters
 }
 
-func newGroupReport(name string, h accounting.Holding, p keyspace.Policy, floor accounting.Floor, b Brake) GroupReport {
-	g := GroupReport{Name: name, Usage: h.Usage, HistoryBytes: h.HistoryBytes, Heavy: b.Holds(h.Weight), Limits: p.Limits(name)}
+func newGroupReport(name string, h accounting.Holding, p keyspace.Policy, floor accounting.Floor) GroupReport {
+	g := GroupReport{Name: name, Usage: h.Usage, HistoryBytes: h.HistoryBytes, Limits: p.Limits(name)}
 	g.State, g.ReserveUsed = stateOf(h.Usage, &g.Limits), judge.ReserveUsed(floor, &g.Limits, h.Usage)
 	return g
 }
@@ -103,7 +105,7 @@ func Summarize(l *accounting.Ledger, p keyspace.Policy) Report {
 	r.Total, r.Ungrouped = l.Totals()
 	var groups []GroupReport
 	for name, h := range l.Holdings() {
-		groups = append(groups, newGroupReport(name, h, p, accounting.Floor{}, Brake{}))
+		groups = append(groups, newGroupReport(name, h, p, accounting.Floor{}))
 	}
 	r.list(groups)
 	return r
@@ -118,31 +120,41 @@ func (e *Enforcer) Usage() (r Report) {
 	type total struct {
 		name string
 		accounting.Holding
+		heavy bool
 	}
 	totals := make([]total, size+size/8+64)
 	clear(totals)
 	totals = totals[:0]
 	var policy keyspace.Policy
 	var floors map[string]accounting.Floor
+	var promises map[string]int64
 	e.withWhole(func(j *judge.Judge) {
 		r.Revision, policy, floors = j.Ledger().Revision(), j.Policy(), j.Floors()
 		r.Total, r.Ungrouped = j.Ledger().Totals()
-		r.Contents, r.Brake = j.Ledger().Contents(), j.Brake()
+		r.Contents, r.Brake, r.Held, promises = j.Ledger().Contents(), j.Brake().State(), j.Brake().Held(), j.Brake().Promises()
 		for name, h := range j.Ledger().Holdings() {
-			totals = append(totals, total{name, h})
+			totals = append(totals, total{name, h, r.Brake.Tight && j.Brake().Heavy(name)})
 		}
 	})
 
 	groups := make([]GroupReport, len(totals))
 	place := make(map[string]int, len(totals))
 	for i, t := range totals {
-		groups[i], place[t.name] = newGroupReport(t.name, t.Holding, policy, floors[t.name], r.Brake), i
+		groups[i], place[t.name] = newGroupReport(t.name, t.Holding, policy, floors[t.name]), i
+		groups[i].Heavy = t.heavy
+	}
+	for name, kept := range promises {
+		if _, listed := place[name]; !listed {
+			place[name], groups = len(groups), append(groups, newGroupReport(name, accounting.Holding{}, policy, accounting.Floor{}))
+			groups[place[name]].Absent = true
+		}
+		groups[place[name]].Promised = &kept
 	}
 	for name, counters := range e.activity.Groups() {
 		if i, listed := place[name]; listed {
 			groups[i].Counters = counters
 		} else if !counters.LastRefusal.At.IsZero() || !counters.Changed.IsZero() && policy.Rules.Makes(name) {
-			g := newGroupReport(name, accounting.Holding{}, policy, accounting.Floor{}, Brake{})
+			g := newGroupReport(name, accounting.Holding{}, policy, accounting.Floor{})
 			g.Counters, g.Absent = counters, true
 			place[name], groups = len(groups), append(groups, g)
 		}
@@ -193,7 +205,10 @@ func (e *Enforcer) groupsOf(key []byte) (groups []GroupReport) {
 
 func (e *Enforcer) report(name string) GroupReport {
 	h, exists := e.judge.Ledger().Holding(name)
-	g := newGroupReport(name, h, e.judge.Policy(), e.judge.Floor(name), e.judge.Brake())
+	g := newGroupReport(name, h, e.judge.Policy(), e.judge.Floor(name))
+	if g.Heavy = e.judge.Brake().Heavy(name); g.Limits.MinBytes > 0 {
+		g.Promised = new(e.judge.Brake().Promised(name))
+	}
 	g.Counters, g.Absent = e.activity.Group(name), !exists
 	g.Load, g.Seats = e.loadOf(name), e.judge.Seats(name)
 	return g

@@ -13,10 +13,22 @@ import (
 // Brake is how full etcd is.
 type Brake = brake.State
 
+// Cause is why the brake holds a write back.
+type Cause = brake.Cause
+
 // Brake returns how full etcd was at the last sample.
 func (e *Enforcer) Brake() (b Brake) {
-	e.with(func(j *judge.Judge) { b = j.Brake() })
+	e.with(func(j *judge.Judge) { b = j.Brake().State() })
 	return b
+}
+
+// HeldBack returns why the brake would hold back a put of key now, or nil.
+func (e *Enforcer) HeldBack(key []byte) (c *Cause) {
+	e.with(func(j *judge.Judge) {
+		entry, _ := j.Ledger().Index().Get(key)
+		c = j.Brake().Explain(key, entry.Size)
+	})
+	return c
 }
 
 // SetDatabase puts the brake's settings in force.
@@ -44,7 +56,8 @@ func (e *Enforcer) Resample(ctx context.Context) {
 	if db := e.sample(ctx); ctx.Err() == nil {
 		e.with(func(j *judge.Judge) {
 			j.Sampled(db)
-			e.activity.Sampled(db, j.Brake().Tight, j.Policy().Brake().Mode)
+			e.activity.Sampled(db, j.Brake().State().Tight, j.Policy().Brake().Mode)
+			e.activity.Unkept(j.Brake().Unkept())
 		})
 	}
 }

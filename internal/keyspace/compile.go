@@ -1,6 +1,7 @@
 package keyspace
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -168,7 +169,7 @@ func (r *Rules) add(c *compiled) error {
 	if err := c.compileOverrides(); err != nil {
 		return err
 	}
-	return c.checkOneCluster()
+	return cmp.Or(c.checkOneCluster(), c.checkPromises())
 }
 
 func (r *Rules) checkSize(c *compiled) error {

@@ -24,8 +24,8 @@ func (v *intervals) fill(rules []*compiled) error {
 	v.selectors = make([][]*selector, len(v.starts))
 	pieces := 0
 	for _, c := range rules {
-		s := &selector{rule: c}
 		for _, r := range c.Ranges {
+			s := &selector{rule: c, shared: len(sharedPrefix([]byte(r.Start), []byte(r.End)))}
 			i, _ := slices.BinarySearch(v.starts, r.Start)
 			for ; i < len(v.starts) && (r.open() || v.starts[i] < r.End); i++ {
 				if pieces++; pieces > maxRangePieces {

@@ -11,6 +11,32 @@ type Match struct {
 	// until the buffer's next use.
 	Group  []byte
 	Object Object
+	// Depth is how much of the key it takes to name the group, and so is greater in
+	// the narrower of two.
+	Depth int
+}
+
+// Innermost returns the index of the narrowest of a key's groups.
+func Innermost(groups []Match) (innermost int) {
+	for i := range groups {
+		if groups[i].Depth > groups[innermost].Depth {
+			innermost = i
+		}
+	}
+	return innermost
+}
+
+// depth returns how much of an object's key, past the root, names its group.
+func (p Per) depth(o Object) int {
+	switch p {
+	case PerCluster:
+		return 0
+	case PerResource:
+		return len(o.Resource) + 1
+	case PerLabel: // a team is wider than its namespaces
+		return len(o.Resource) + len(o.Namespace) + 1
+	}
+	return len(o.Resource) + len(o.Namespace) + 2
 }
 
 // Matches is the memory that Rules.Match reuses. The zero value is ready.
@@ -88,11 +114,13 @@ func (m *Matches) group(key []byte, h hit, labels Labels) (Match, bool) {
 	c := h.rule
 	var object Object
 	var unit []byte
+	depth := h.end + h.shared
 	if c.Kubernetes != nil {
 		var ok bool
 		if object, unit, ok = c.selectObject(key, h.end); !ok {
 			return Match{}, false
 		}
+		depth += c.Kubernetes.Per.depth(object)
 		if c.Kubernetes.Per == PerLabel {
 			if m.unit = c.appendUnit(m.unit[:0], unit, labels); len(m.unit) == 0 {
 				return Match{}, false
@@ -101,7 +129,7 @@ func (m *Matches) group(key []byte, h hit, labels Labels) (Match, bool) {
 		}
 	}
 	if len(h.captures) == 0 && unit == nil {
-		return Match{c.name, object}, true
+		return Match{c.name, object, depth}, true
 	}
 	name := append(m.names, c.name...)
 	for _, index := range h.captures {
@@ -115,5 +143,5 @@ func (m *Matches) group(key []byte, h hit, labels Labels) (Match, bool) {
 	}
 	group := slices.Clip(name[len(m.names):])
 	m.names = name
-	return Match{group, object}, true
+	return Match{group, object, depth}, true
 }

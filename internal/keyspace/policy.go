@@ -41,6 +41,7 @@ const (
 type Limits struct {
 	Mode              Mode
 	MaxBytes, MaxKeys int64 // or NoLimit
+	MinBytes          int64 // that is to be promised; 0 for none
 	Rate              Rate
 	MaxConcurrency    int64 // seats; 0 unless it is a number
 	Auto              Auto
@@ -87,6 +88,9 @@ func (p Policy) Limits(group string) Limits {
 	s.Kubernetes = c.Kubernetes != nil
 	s.apply(c.Settings, SourceRule)
 	s.apply(p.Stored[name], SourceRule)
+	if c.byPattern() { // whatever is stored for the whole rule
+		s.MinBytes = 0
+	}
 
 	owner, _ := p.Rules.Owner(group)
 	namespace := ""
@@ -191,6 +195,7 @@ func (s *stack) apply(layer Settings, source string) {
 	s.keysDelegated = s.keysDelegated && layer.MaxKeys == nil
 	set(&s.Mode, layer.Mode)
 	set(&s.MaxBytes, layer.MaxBytes)
+	set(&s.MinBytes, layer.MinBytes)
 	set(&s.MaxKeys, layer.MaxKeys)
 	set(&s.reserve, layer.Reserve)
 	set(&s.Rate, layer.Rate)
@@ -220,6 +225,7 @@ func (s *stack) takeShare(share float64) {
 	if share <= 0 {
 		share = defaultEventsShare
 	}
+	s.MinBytes = 0
 	// In integers, so that 10% of 1000 is 100 and the largest size stays exact.
 	const million = 1_000_000
 	parts := uint64(math.Round(min(share, 1) * million))
@@ -234,6 +240,9 @@ func (s *stack) takeShare(share float64) {
 
 func (s *stack) resolve() Limits {
 	limits := s.Limits
+	if s.MaxBytes != NoLimit { // which another layer may have lowered
+		limits.MinBytes = min(s.MinBytes, s.MaxBytes)
+	}
 	limits.Delegated = s.bytesDelegated || s.keysDelegated
 	switch limits.MaxConcurrency = max(s.MaxConcurrency, 0); {
 	case s.Mode != Hard:

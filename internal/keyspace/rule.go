@@ -55,6 +55,7 @@ type Settings struct {
 	MaxBytes, MaxKeys, Reserve *int64
 	MaxConcurrency             *int64 // a number, AutoSeats or NoLimit
 	MaxWatchers                *int64
+	MinBytes                   *int64
 	Rate                       *Rate
 	WarnAt                     *float64 // a fraction of the limit
 }
@@ -65,6 +66,7 @@ func (s Settings) Over(base Settings) Settings {
 		Mode: cmp.Or(s.Mode, base.Mode), Rate: cmp.Or(s.Rate, base.Rate), WarnAt: cmp.Or(s.WarnAt, base.WarnAt),
 		MaxBytes: cmp.Or(s.MaxBytes, base.MaxBytes), MaxKeys: cmp.Or(s.MaxKeys, base.MaxKeys), Reserve: cmp.Or(s.Reserve, base.Reserve),
 		MaxConcurrency: cmp.Or(s.MaxConcurrency, base.MaxConcurrency), MaxWatchers: cmp.Or(s.MaxWatchers, base.MaxWatchers),
+		MinBytes: cmp.Or(s.MinBytes, base.MinBytes),
 	}
 }
 

@@ -11,6 +11,7 @@ type selector struct {
 	except   bool
 	pattern  *pattern
 	captures []int // the pattern's wildcards that name the group, in the name's order
+	shared   int   // of a range: the length of the prefix that all its keys have
 }
 
 // node is a radix trie of every rule's patterns. A key is walked once however

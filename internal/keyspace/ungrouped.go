@@ -6,9 +6,11 @@ import (
 	"strings"
 )
 
-// Ungrouped is the pseudo-group of the keys that are in no group and are not
-// Kubernetes objects. Objects in no group have one pseudo-group for each
-// resource, such as "(ungrouped)/minions". No rule can have this name.
+// Ungrouped begins the name of each pseudo-group, in which the brake weighs the
+// keys that are in no group. Kubernetes objects have one for each resource, such as
+// "(ungrouped)/minions", and other keys one for each first segment of their path,
+// such as "(ungrouped)/calico". A key with no path is in Ungrouped itself. No rule
+// can have this name.
 const Ungrouped = "(ungrouped)"
 
 const defaultRoot = "/registry/"
@@ -23,15 +25,35 @@ func IsPseudoGroup(name string) bool {
 // The key is a Kubernetes object if it lies under the root of a Kubernetes rule
 // or under /registry/. The result is valid until buf's next use.
 func (r *Rules) PseudoGroup(key []byte, buf *Matches) Match {
-	var object Object
-	buf.names = append(buf.names[:0], Ungrouped...)
-	if root, found := r.rootOf(key, buf); found {
-		if parsed, _ := ParseObject(key[root:]); len(parsed.Resource) > 0 {
-			object = parsed
-			buf.names = appendEscaped(append(buf.names, '/'), object.Resource)
-		}
+	_, object := r.Locate(key, buf)
+	part := object.Resource
+	if first, _, more := bytes.Cut(bytes.TrimPrefix(key, []byte("/")), []byte("/")); part == nil && more {
+		part = first
+	}
+	if buf.names = append(buf.names[:0], Ungrouped...); len(part) > 0 {
+		buf.names = appendEscaped(append(buf.names, '/'), part)
 	}
 	return Match{Group: slices.Clip(buf.names), Object: object}
+}
+
+// GroupsOf returns the groups of key, or else its pseudo-group. The result is valid
+// until buf's next use.
+func (r *Rules) GroupsOf(key []byte, buf *Matches) []Match {
+	if len(r.Match(key, buf)) == 0 {
+		buf.found = append(buf.found, r.PseudoGroup(key, buf))
+	}
+	return buf.found
+}
+
+// Locate returns the Kubernetes object that a key holds, and the root of its
+// cluster. Both are empty for any other key.
+func (r *Rules) Locate(key []byte, buf *Matches) (root []byte, object Object) {
+	if length, found := r.rootOf(key, buf); found {
+		if object, _ := ParseObject(key[length:]); len(object.Resource) > 0 {
+			return key[:length], object
+		}
+	}
+	return nil, Object{}
 }
 
 // ObjectOf returns the Kubernetes object that a key holds, whether or not a rule

@@ -16,10 +16,13 @@ func TestPseudoGroups(t *testing.T) {
 		"/clusters/b/x.io/reports/r":       {"(ungrouped)/x.io/reports", "x.io/reports", ""},
 		"/registry/leases/kube-system/kcm": {"(ungrouped)/leases", "leases", "kube-system"},
 		"/registry/a\nb/c":                 {"(ungrouped)/a%0Ab", "a\nb", ""},
-		"/registry/":                       {group: Ungrouped},
-		"/apps/loose":                      {group: Ungrouped},
+		"/registry/":                       {group: "(ungrouped)/registry"},
+		"/calico/ipam/v2":                  {group: "(ungrouped)/calico"},
+		"calico/ipam":                      {group: "(ungrouped)/calico"},
+		"/loose":                           {group: Ungrouped},
+		"/apps/loose":                      {group: "(ungrouped)/apps"},
 		"compact_rev_key":                  {group: Ungrouped},
-		ReservedPrefix + "rules/a":         {group: Ungrouped},
+		ReservedPrefix + "rules/a":         {group: "(ungrouped)/quotaproxy"},
 	} {
 		key := []byte(key)
 		if matches := rules.Match(key, &buf); len(matches) > 0 {

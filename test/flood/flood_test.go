@@ -19,28 +19,37 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
 )
 
-var all = flag.Bool("flood.all", false, "run each flood in all eight settings, not in two")
+var (
+	all         = flag.Bool("flood.all", false, "run each flood in all sixteen settings, not in two")
+	onlyOneRule = flag.Bool("flood.one-rule", false, "run only the settings with one rule")
+)
 
 const (
 	// The neighbour writes at this pace, and so many times while the flood is held back.
 	neighbourPause  = 50 * time.Millisecond
 	neighbourRounds = 15
-	maxRounds       = int(3 * etcdtest.Patience / neighbourPause)
+	// One tenant is promised this part of the quota. It writes only once the flood is held back.
+	promisedPart = 10
+	maxRounds    = int(3 * etcdtest.Patience / neighbourPause)
 )
 
 func TestNoFloodFillsEtcd(t *testing.T) {
 	var running errgroup.Group
 	running.SetLimit(4) // a flood that is held back mostly waits
 	for i, f := range floods {
-		for setting := range 8 {
+		for setting := range 16 {
 			// A setting and its opposite, and others for the next flood.
-			if !*all && setting != i%4 && setting != 7-i%4 {
+			if !*all && setting != i%8 && setting != 15-i%8 || *onlyOneRule && setting < 8 {
 				continue
 			}
 			writers, compactions, replicas := 1+63*(setting&1), setting&2, 1+setting&4/2
-			name := fmt.Sprintf("%s/%d writers, %d compactions, %d replicas", f.name, writers, compactions, replicas)
+			rules, text := "one rule", fmt.Sprintf(oneRule, f.quota/promisedPart)
+			if setting < 8 {
+				rules, text = "many rules", fmt.Sprintf(manyRules+"replicas: %d", f.quota/promisedPart, replicas)
+			}
+			name := fmt.Sprintf("%s/%d writers, %d compactions, %d replicas, %s", f.name, writers, compactions, replicas, rules)
 			running.Go(func() error {
-				t.Run(name, func(t *testing.T) { start(t, f.quota, replicas, "hard").survive(f, writers, compactions) })
+				t.Run(name, func(t *testing.T) { startEtcd(t, f.quota).serve(replicas, text).survive(f, writers, compactions) })
 				return nil
 			})
 		}
@@ -55,6 +64,10 @@ func (r *rig) survive(f flood, writers, compactions int) {
 	for range compactions {
 		r.compact()
 		r.outlastFlood()
+	}
+	const pieces = 64
+	for n := range pieces {
+		r.do(r.loud[n%len(r.loud)], etcdtest.Put(fmt.Sprint("/t/gold/", n), int(f.quota/promisedPart/pieces)))
 	}
 	_, err := r.quiet.Grant(r.patient(), 600)
 	r.check(err)
@@ -188,9 +201,8 @@ func TestWarnModeOnlyCounts(t *testing.T) {
 	loud, _, _ := e.Group("tenants/loud")
 	newcomer, _, _ := e.Group("tenants/new")
 	quiet, _, _ := e.Group("tenants/quiet")
-	// A new tenant is weighed in the rule that encloses it, which is heavy.
 	enclosing, _, _ := e.Group("all-tenants")
-	if loud.Warned == 0 || loud.Paced != 1 || !loud.Heavy || newcomer.Warned+enclosing.Warned == 0 || quiet.Warned+quiet.Paced != 0 || quiet.Heavy {
+	if loud.Warned == 0 || loud.Paced != 1 || !loud.Heavy || newcomer.Warned+enclosing.Warned != 0 || enclosing.Heavy || quiet.Warned+quiet.Paced != 0 || quiet.Heavy {
 		t.Fatalf("loud: %+v\nnew: %+v\nquiet: %+v", loud, newcomer, quiet)
 	}
 }

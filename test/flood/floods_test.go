@@ -29,11 +29,13 @@ func doing(op func(n int) clientv3.Op) func(context.Context, *clientv3.Client, i
 }
 
 // batch makes each write of a flood a Txn of many puts.
-func batch(put func(n int) clientv3.Op) func(int) clientv3.Op {
+func batch(put func(n int) clientv3.Op) func(int) clientv3.Op { return batchOf(100, put) }
+
+func batchOf(puts int, put func(n int) clientv3.Op) func(int) clientv3.Op {
 	return func(n int) clientv3.Op {
-		ops := make([]clientv3.Op, 100)
+		ops := make([]clientv3.Op, puts)
 		for i := range ops {
-			ops[i] = put(100*n + i)
+			ops[i] = put(puts*n + i)
 		}
 		return clientv3.OpTxn(nil, ops, nil)
 	}
@@ -76,6 +78,9 @@ var floods = []flood{
 		return etcdtest.Put(fmt.Sprint("/registry/example.com/reports/", n), 20_000)
 	})},
 	{"piles up keys in no group", 16 * mib, "/stray/", doing(batch(func(n int) clientv3.Op { return etcdtest.Put(fmt.Sprint("/stray/", n), 2100) }))},
+	{"renews system leases", 16 * mib, "/registry/leases/kube-system/", doing(func(n int) clientv3.Op {
+		return etcdtest.Put(fmt.Sprint("/registry/leases/kube-system/", n%50), 4000)
+	})},
 	{"leaks leases", mib, "", func(ctx context.Context, c *clientv3.Client, _ int) error {
 		_, err := c.Grant(ctx, 3600)
 		return err

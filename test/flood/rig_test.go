@@ -6,10 +6,15 @@ package flood
 import (
 	"context"
 	"fmt"
+	"strings"
+	"sync/atomic"
 	"testing"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
@@ -31,29 +36,109 @@ type rig struct {
 	written int // by the neighbour
 }
 
-// start gives each tenant a hard limit that no flood here reaches.
-func start(t *testing.T, quota int64, replicas int, mode string) *rig {
-	r := &rig{T: t, quota: quota, etcd: etcdtest.Start(t, func(cfg *embed.Config) { cfg.QuotaBackendBytes = quota })}
-	for range replicas {
-		cfg, err := config.Parse(fmt.Appendf(nil, `
-replicas: %d
-database: {mode: %s}
+// oneRule is all that an operator has to write. Its limit is one that no flood here reaches.
+const oneRule = `
 quotas:
-  - {name: tenants, prefixes: ["/t/{tenant}/"], mode: hard, max_bytes: 1GiB}
+  - name: tenants
+    prefixes: ["/t/{tenant}/"]
+    mode: hard
+    max_bytes: 1GiB
+    overrides: [{match: gold, min_bytes: %d}, {match: large, max_bytes: 20MiB}]`
+
+// manyRules adds rules that enclose those groups, and that split a cluster.
+const manyRules = oneRule + `
   - {name: all-tenants, prefixes: ["/t/"]}
-  - {name: namespaces, kubernetes: {per: namespace}, mode: hard, max_bytes: 1GiB}`, replicas, mode))
+  - {name: namespaces, kubernetes: {per: namespace, prefix: [/registry]}, mode: hard, max_bytes: 1GiB}
+  - {name: hosted, kubernetes: {per: namespace, prefix: ["/hosted/{cluster}"]}, mode: hard, max_bytes: 1GiB}
+`
+
+// start runs manyRules, and tells the proxies their number.
+func start(t *testing.T, quota int64, replicas int, mode string) *rig {
+	return startEtcd(t, quota).serve(replicas, fmt.Sprintf(manyRules+"replicas: %d\ndatabase: {mode: %s}", 0, replicas, mode))
+}
+
+func startEtcd(t *testing.T, quota int64) *rig {
+	return &rig{T: t, quota: quota, etcd: etcdtest.Start(t, func(cfg *embed.Config) { cfg.QuotaBackendBytes = quota })}
+}
+
+func (r *rig) serve(replicas int, text string) *rig {
+	for range replicas {
+		cfg, err := config.Parse([]byte(text))
 		r.check(err)
 		cfg.Listen, cfg.Admin.Listen, cfg.Etcd.Endpoints = "127.0.0.1:0", "127.0.0.1:0", []string{r.etcd.URL}
 		s, err := server.Start(server.Options{Config: cfg})
 		r.check(err)
-		t.Cleanup(s.Stop)
-		r.check(s.Enforcer().CatchUp(r.patient()))
-		s.Enforcer().Resample(r.patient())
-		r.servers, r.loud = append(r.servers, s), append(r.loud, etcdtest.Client(t, "http://"+s.ClientAddr().String()))
+		r.Cleanup(s.Stop)
+		r.servers, r.loud = append(r.servers, s), append(r.loud, etcdtest.Client(r.T, "http://"+s.ClientAddr().String()))
 	}
-	r.quiet = etcdtest.Client(t, "http://"+r.servers[0].ClientAddr().String())
+	r.catchUp()
+	r.quiet = etcdtest.Client(r.T, "http://"+r.servers[0].ClientAddr().String())
 	r.neighbourWrites()
 	return r
+}
+
+// catchUp shows the proxies what was written to etcd directly.
+func (r *rig) catchUp() {
+	for _, s := range r.servers {
+		r.check(s.Enforcer().CatchUp(r.patient()))
+		s.Enforcer().Resample(r.patient())
+	}
+}
+
+// fill writes to etcd directly until percent of the quota is in use.
+func (r *rig) fill(percent int64, op func(n int) clientv3.Op) {
+	r.Helper()
+	for n := 0; ; n++ {
+		if _, inUse := r.percent(); inUse >= percent {
+			break
+		}
+		r.do(r.etcd.Client, op(n))
+		r.commit()
+	}
+	r.catchUp()
+}
+
+// live gives ops for fill, which leave no history and few free pages.
+func live(prefix string) func(int) clientv3.Op {
+	return batchOf(10, func(n int) clientv3.Op { return etcdtest.Put(fmt.Sprint(prefix, n), 10_000) })
+}
+
+// refusal has some writers go on until each has been refused, and returns the last text.
+func (r *rig) refusal(writers int, op func(n int) clientv3.Op) string {
+	r.Helper()
+	var running errgroup.Group
+	var writes atomic.Int64
+	var last atomic.Pointer[string]
+	ctx, cancel := context.WithTimeout(r.Context(), 2*etcdtest.Patience)
+	defer cancel()
+	for range writers {
+		running.Go(func() error {
+			for {
+				_, err := r.loud[0].Do(ctx, op(int(writes.Add(1))))
+				if etcdtest.IsRefusal(err) {
+					last.Store(new(status.Convert(err).Message()))
+					return nil
+				}
+				if err != nil && status.Code(err) != codes.Unavailable {
+					return fmt.Errorf("write %d: %w", writes.Load(), err)
+				}
+			}
+		})
+	}
+	if err := running.Wait(); err != nil {
+		r.Fatalf("%v; %s", err, r.file())
+	}
+	return *last.Load()
+}
+
+// mustSay fails unless text has each of the parts.
+func (r *rig) mustSay(text string, parts ...string) {
+	r.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			r.Fatalf("%q is missing from: %s", part, text)
+		}
+	}
 }
 
 func (r *rig) check(err error) {

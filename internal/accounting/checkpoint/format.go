@@ -16,7 +16,8 @@ import (
 )
 
 // formatVersion is in the head, which has the same layout in every version. Format 2
-// is format 1 with recordHistory and recordLabels. Format 3 is format 2 in a plain file.
+// is format 1 with recordHistory2 and recordLabels. Format 3 is in a plain file, and
+// has recordHistory and recordTightness.
 const formatVersion = 3
 
 const (
@@ -62,8 +63,10 @@ const (
 	recordDelete         = 3 // key
 	recordFloors         = 4 // count, then: group, level bytes and keys, limit bytes and keys
 	recordQuotas         = 5 // count, then: group, max bytes, max keys
-	recordHistory        = 6 // see history.go
+	recordHistory2       = 6 // see history.go
 	recordLabels         = 7 // see labels.go
+	recordHistory        = 8 // see history.go
+	recordTightness      = 9 // see tightness.go
 )
 
 // encodeChanges passes write the records that turn saved into state, about a
@@ -85,6 +88,7 @@ func encodeChanges(saved, state accounting.State, pause func(), write func(block
 	}
 	e.labels(saved.Labels, state.Labels)
 	e.history(saved.History, state.History)
+	e.tightness(saved.Tightness, state.Tightness)
 	if len(e.buf) == 0 {
 		return nil
 	}
@@ -186,7 +190,11 @@ func decode(log io.Reader, size int64) (accounting.State, error) {
 		case kind == recordLabels:
 			state.Labels = d.labels(state.Labels)
 		case kind == recordHistory:
-			state.History, remnants = d.history(remnants)
+			state.History, remnants = d.history(remnants, remnantKinds)
+		case kind == recordHistory2:
+			state.History, remnants = d.history(remnants, remnantKinds/2)
+		case kind == recordTightness:
+			state.Tightness = d.tightness(state.Tightness)
 		default:
 			d.err = fmt.Errorf("unknown record %d", kind)
 		}

@@ -57,6 +57,34 @@ type Brake struct {
 	// Fragmented says that etcd is tight by the size of its file, not by what is in use.
 	Fragmented bool  `json:"fragmented,omitempty"`
 	RoomBytes  int64 `json:"room_bytes"`
+	// Fullness has the figures that make etcd tight, and Advice says what ends that.
+	Fullness string `json:"fullness,omitempty"`
+	Advice   string `json:"advice,omitempty"`
+	// HeldBack has those whose writes were held back lately, and still would be.
+	HeldBack []HeldBack `json:"held_back,omitempty"`
+	// Unkept names the groups whose min_bytes is not kept, and UnkeptCause says why.
+	Unkept      []string `json:"unkept,omitempty"`
+	UnkeptCause string   `json:"unkept_cause,omitempty"`
 	// Problem says why the size or the quota cannot be read, and the remedy.
 	Problem string `json:"problem,omitempty"`
+}
+
+// HeldBack is the brake's cause for a write. A refusal has the same words.
+type HeldBack struct {
+	// Who is a group, a crowd of groups, or "(leases)" for lease grants.
+	Who    string `json:"who"`
+	Reason string `json:"reason"`
+	Remedy string `json:"remedy"`
+	Cause  string `json:"cause"`
+	Advice string `json:"advice"`
+	Slowed bool   `json:"slowed,omitempty"` // the write waits, and is not refused
+}
+
+// Fate says what happens to such writes, if the brake is in hard mode or not.
+func (h HeldBack) Fate(hard bool) string {
+	fate := map[bool]string{true: "are ", false: "would be "}[hard]
+	if h.Slowed {
+		return fate + "slowed"
+	}
+	return fate + "refused"
 }

@@ -64,6 +64,7 @@ type Settings struct {
 	MaxWatchers    *int64        `json:"max_watchers,omitempty"`
 	Reserve        *int64        `json:"reserve,omitempty"`
 	WarnAt         *float64      `json:"warn_at,omitempty"`
+	MinBytes       *int64        `json:"min_bytes,omitempty"`
 }
 
 // Override gives some groups other settings. Within a rule Match is a glob,
@@ -132,7 +133,7 @@ func NewRule(rule keyspace.Rule) Rule {
 
 // NewSettings gives settings their public shape.
 func NewSettings(s keyspace.Settings) Settings {
-	out := Settings{MaxBytes: s.MaxBytes, MaxKeys: s.MaxKeys, Reserve: s.Reserve, WarnAt: s.WarnAt}
+	out := Settings{MinBytes: s.MinBytes, MaxBytes: s.MaxBytes, MaxKeys: s.MaxKeys, Reserve: s.Reserve, WarnAt: s.WarnAt}
 	out.MaxConcurrency, out.MaxWatchers = (*config.Seats)(s.MaxConcurrency), s.MaxWatchers
 	if s.Mode != nil {
 		out.Mode = s.Mode.String()

@@ -41,7 +41,7 @@ type Usage struct {
 	GrowthSeconds int64   `json:"growth_seconds,omitempty"`
 	Groups        []Group `json:"groups"`
 	// EmptyGroups hold no key, so a scan would not find them, but they have history,
-	// or were written to lately, or they have a stored override and were asked for by name.
+	// or a min_bytes, or were written to lately, or they have a stored override and were asked for by name.
 	EmptyGroups []Group `json:"empty_groups,omitempty"`
 	// PseudoGroups are how the brake weighs the keys that are in no group.
 	PseudoGroups []Group `json:"pseudo_groups,omitempty"`
@@ -53,7 +53,8 @@ type Amount struct {
 	Keys  int64 `json:"keys"`
 }
 
-// LimitSum says how many live bytes the limits of today's groups allow.
+// LimitSum says how many live bytes the limits of today's groups allow, with those
+// that are named in full or chosen by a label and still empty.
 //
 // Adding every limit would count a tenant once for itself and again for the
 // rule around all tenants, so a rule that lies within another is left out.
@@ -83,8 +84,11 @@ type Group struct {
 	Mode      string `json:"mode"`
 	State     string `json:"state"`
 	Amount
-	MaxBytes       *int64 `json:"max_bytes"`
-	MaxKeys        *int64 `json:"max_keys"`
+	MaxBytes *int64 `json:"max_bytes"`
+	MaxKeys  *int64 `json:"max_keys"`
+	// MinBytes is the room that was asked for, and PromisedBytes how much of it a proxy keeps.
+	MinBytes       int64  `json:"min_bytes,omitempty"`
+	PromisedBytes  *int64 `json:"promised_bytes,omitempty"`
 	MaxWriteRate   *Rate  `json:"max_write_rate,omitempty"`
 	MaxConcurrency *int64 `json:"max_concurrency,omitempty"`
 	MaxWatchers    *int64 `json:"max_watchers,omitempty"`
@@ -211,6 +215,8 @@ type Explanation struct {
 	// One that the namespace lacks is nil.
 	NamespaceLabels map[string]*string `json:"namespace_labels,omitempty"`
 	Groups          []Group            `json:"groups"`
+	// HeldBack says why the brake would hold back a put of the key now, in hard mode.
+	HeldBack *HeldBack `json:"held_back,omitempty"`
 }
 
 // Stored is what the ledger knows of a key.

@@ -43,10 +43,11 @@ export function groupTiles(g, usage) {
   const rate = g.max_write_rate;
   return [
     limitTile("Size", g.bytes, g.max_bytes, size, bytesNearer && g.state, g.peak_bytes > g.bytes && `Peak: ${size(g.peak_bytes)}`,
+      g.min_bytes && (g.promised_bytes < g.min_bytes ? el("p", "exceeded ink", `Promised ${size(g.min_bytes)}, but that is not kept`) : `Promised: ${size(g.min_bytes)}`),
       g.reserve_bytes > 0 && `Reserve: ${size(g.reserve_used_bytes)} of ${size(g.reserve_bytes)}`),
     limitTile("Keys", g.keys, g.max_keys, count, !bytesNearer && g.state),
     tile("Growth", g.growth_bytes ? change(g.growth_bytes) : "None", period, g.seconds_until_full && `Full in about ${duration(g.seconds_until_full)}`),
-    tile("History", size(g.history_bytes), "", g.heavy && el("p", "exceeded ink", "Heavy: it weighs more than etcd has room for")),
+    tile("History", size(g.history_bytes), "", g.heavy && el("p", "exceeded ink", "Heavy: it has taken more than the room that is left")),
     tile("Written", size(g.period_written_bytes ?? 0), period, rate && `Budget: ${size(rate.bytes)} per ${duration(rate.per_seconds)}`),
     refusalsTile(g, usage),
     ...(usage.watch_only ? [] : loadTiles(g)),

@@ -2,7 +2,9 @@
 
 import {Answered} from "./api.js";
 import {byId, el, show} from "./dom.js";
-import {size} from "./format.js";
+import {plural, size} from "./format.js";
+
+const mostHeld = 3;
 
 function say(element, texts) {
   show(element, ...texts.filter(Boolean).map((text) => el("p", "", text)));
@@ -36,10 +38,15 @@ export function showNotices(usage) {
     usage.stale && `The ledger is stale: etcd may be ahead of these figures.${cause}`);
 
   const hard = brake.mode === "hard";
-  const until = brake.fragmented ? "it is defragmented" : "it is compacted or keys are deleted";
+  const held = brake.held_back ?? [];
+  const unkept = brake.unkept ?? [];
+  const fate = (h) => `${hard ? "are" : "would be"} ${h.slowed ? "slowed" : "refused"}`;
   say(byId("notice"), [
     ...(db?.alarms ?? []).map(alarmNotice),
-    brake.tight && `etcd is tight, with ${size(brake.room_bytes)} of room: heavy groups ${hard ? "are" : "would be"} held back until ${until}.`,
+    brake.tight && `etcd is tight, with ${size(brake.room_bytes)} of room (${brake.fullness}): ${brake.advice}.`,
+    ...held.slice(0, mostHeld).map((h) => `Writes of ${h.who} ${fate(h)}: ${h.cause}; ${h.advice}.`),
+    held.length > mostHeld && `${held.length - mostHeld} more ${hard ? "are" : "would be"} held back.`,
+    unkept.length > 0 && `min_bytes is not kept for ${plural(unkept.length, "group")}, such as ${unkept[0]}: ${brake.unkept_cause}.`,
     hard && brake.problem && !unreachable && `The brake is not working: ${brake.problem}.`,
     ...silent.map((m) => !unreachable && `Member ${m.name} does not answer, so its figures are old or missing.`),
     ...usage.problems ?? [],

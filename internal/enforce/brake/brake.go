@@ -1,8 +1,7 @@
 package brake
 
 import (
-	"cmp"
-	"slices"
+	"maps"
 	"time"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
@@ -11,187 +10,172 @@ import (
 
 // Brake weighs writes against etcd's file. It is not safe for concurrent use.
 type Brake struct {
-	Inputs
+	Now      time.Time // its owner keeps this current,
+	Replicas int64     // and this: how many proxies there are at least
+
+	settings keyspace.Database
+	ledger   *accounting.Ledger
+	stale    bool
+	matches  keyspace.Matches
+
 	samples
 	margins
 	unconfirmed
-	copies  copies
-	recount recount
-	pace    pace
-	sources map[string]*source
-}
-
-// Inputs is what the brake reads. Its owner keeps them current.
-type Inputs struct {
-	Now      time.Time
-	Ledger   *accounting.Ledger
-	Stale    bool // the ledger is
-	Replicas int64
-	Settings keyspace.Database // Configure sets them
+	copies   copies
+	recount  recount
+	takings  *takings // nil unless etcd is tight
+	promises promises
+	pace     pace
+	trickled int64 // what the trickle has given and not earned back
+	sources  map[string]*source
+	held     map[string]*Cause // the last of each group; see Held
 }
 
 // source is what the brake remembers of a group, or of a connection that grants leases.
 type source struct {
 	underWay int64 // the cost of its admitted writes
-	seen     tally
-	queue
+	seen     tally // by generation
+	granted  tally // by period
+	unseen   int64 // the footprint of its writes that ended while the ledger was stale
+	wentFree time.Time
 }
 
-// Write is all that one request may put, or a lease grant.
-type Write struct {
-	Puts  []Put
-	Grant bool
-
-	turns map[string]*turn // by group
-}
-
-// Put is one key's part in a Write.
-type Put struct {
-	Key    string
-	Group  string // the one that it is weighed in
-	Cost   int64  // the most that it adds to the file
-	Grows  bool
-	Unborn bool // the group does not exist
-	Spared bool // it may not be refused
-
-	source *source // while it is admitted
-}
-
-// Answer is what should happen to a write.
-type Answer uint8
-
-// The answers. Of several, the one that is listed last counts.
-const (
-	Go     Answer = iota
-	Wait          // ask again after the next sample
-	Pace          // call Queue, and ask again when Tick says so
-	Refuse        // unless the cause's figures are Old
-)
-
-// Verdict is an answer, and unless that is Go, its cause.
-type Verdict struct {
-	Answer
-	Cause *Cause
-}
-
-// New returns a Brake that has no figures, and so holds nobody back.
-func New() *Brake { return &Brake{Inputs: Inputs{Replicas: 1}, sources: map[string]*source{}} }
-
-// Configure puts settings in force.
-func (b *Brake) Configure(settings keyspace.Database) {
-	b.Settings = settings
-	b.measure()
-}
-
-func (b *Brake) hard() bool { return b.Settings.Mode == keyspace.Hard }
-
-// Weigh says what hard mode does with w now. It may reorder w's puts.
-func (b *Brake) Weigh(w *Write) (v Verdict) {
-	// Under NOSPACE, etcd's own answer is the one that a client should get.
-	if !b.known || b.noSpace {
-		return v
+// New returns a Brake that has no figures, and so holds nobody back. The ledger is stale.
+func New(ledger *accounting.Ledger, now time.Time) *Brake {
+	return &Brake{
+		Now: now, Replicas: 1, ledger: ledger, stale: true, promises: promises{kept: map[string]int64{}},
+		pace:    pace{groups: queues{}, clusters: queues{}},
+		sources: map[string]*source{}, held: map[string]*Cause{},
 	}
-	slices.SortStableFunc(w.Puts, func(a, b Put) int { return cmp.Compare(a.Group, b.Group) })
-	for rest := w.Puts; len(rest) > 0; {
-		p := rest[0]
-		for rest = rest[1:]; len(rest) > 0 && rest[0].Group == p.Group; rest = rest[1:] {
-			p.Cost, p.Grows, p.Spared = p.Cost+rest[0].Cost, p.Grows || rest[0].Grows, p.Spared && rest[0].Spared
+}
+
+// Configure follows a change of policy, and of the ledger with it if keys were regrouped.
+func (b *Brake) Configure(p keyspace.Policy, ledger *accounting.Ledger) {
+	b.settings, b.ledger, b.promises.asked = p.Brake(), ledger, p.Promises()
+	b.review()
+}
+
+// Hard reports whether the brake is in hard mode.
+func (b *Brake) Hard() bool { return b.settings.Mode == keyspace.Hard }
+
+// SetStale says whether the ledger may lack writes.
+func (b *Brake) SetStale(stale bool) {
+	if b.stale = stale; !stale {
+		for _, s := range b.sources {
+			s.unseen = 0
 		}
-		if answer, reason := b.weigh(w, &p); answer > v.Answer {
-			v = Verdict{answer, b.cause(reason, &p)}
-		}
+		b.review()
 	}
-	b.wanted = b.wanted || v.Answer != Go && b.hard() // the next sample may let go
-	return v
-}
-
-// weigh answers for the sum of w's puts in one group.
-func (b *Brake) weigh(w *Write, p *Put) (Answer, Reason) {
-	level, fits := b.level(p.Cost), b.reach(p.Cost) <= b.gap
-	// The write counts too, so that no single one takes the room from everyone.
-	heavy := level.Tight && (w.Grant || b.Stale || p.Unborn || b.Weight(p.Group, p.Grows)+2*b.Replicas*p.Cost > level.Room)
-	paced := heavy && (p.Spared || b.Stale)
-	switch {
-	case paced && !w.paid(p.Group) && b.Stale:
-		return Pace, Stale
-	case paced && !w.paid(p.Group):
-		return Pace, Heavy
-	case paced && w.Grant:
-		return Go, 0
-	case p.Spared || b.Stale || fits && !heavy:
-	case !fits || b.recount.commits == 0:
-		return Refuse, Heavy
-	case b.unconfirmedBytes() > 0:
-		return Wait, Recount
-	}
-	own := b.ownBytes(p.Group)
-	switch {
-	case !fits:
-		return Wait, TooLarge
-	case b.couldOverflow(p.Cost, own), !paced && b.takesTheRoom(p.Cost, own, level.Room):
-		return Wait, Burst
-	}
-	return Go, 0
-}
-
-// Weight returns what a write of the group is held to: its history, and its live
-// data too if the write adds to that.
-func (b *Brake) Weight(group string, grows bool) int64 {
-	w, _ := b.Ledger.Weight(group)
-	if grows {
-		return w.History + w.Live
-	}
-	return w.History
 }
 
 // Admit says that w goes to etcd. Unless it is a grant, End must follow.
 func (b *Brake) Admit(w *Write) {
 	w.leaveQueues()
+	b.trickled += w.trickles
 	for i := range w.Puts {
 		p := &w.Puts[i]
-		if s := b.source(p.Group); w.Grant { // no watch will show it
+		s := b.source(p.Group)
+		if w.Grant { // no watch will show it
+			s.granted.add(b.period(), p.Cost)
 			s.seen.add(b.generation, p.Cost)
 			b.seen.add(b.generation, p.Cost)
-		} else {
-			p.source, s.underWay, b.underWay = s, s.underWay+p.Cost, b.underWay+p.Cost
+			continue
 		}
+		p.source, s.underWay, b.underWay = s, s.underWay+p.Cost, b.underWay+p.Cost
+		b.ours.add(b.period(), p.Cost)
 	}
 }
 
 // End says that the watch has shown w, or is not expected to. It may be repeated.
-func (b *Brake) End(w *Write) {
+func (b *Brake) End(w *Write, written bool) {
 	w.leaveQueues()
 	for _, p := range w.Puts {
-		if p.source != nil {
-			p.source.underWay, b.underWay = p.source.underWay-p.Cost, b.underWay-p.Cost
+		if s := p.source; s != nil {
+			if s.underWay, b.underWay = s.underWay-p.Cost, b.underWay-p.Cost; written && b.stale {
+				s.unseen += accounting.Footprint(p.Size)
+			}
 		}
 	}
 	w.Puts = nil
 }
 
-// Applied follows each change that the ledger takes from the watch. recent is false
-// for what is replayed after a restart.
-func (b *Brake) Applied(c accounting.Change, old accounting.Entry, groups []keyspace.Match, recent bool) {
-	if b.copies.apply(c, old); c.Deleted || !recent {
-		return
+// Event is a change that the ledger has just taken from the watch.
+type Event struct {
+	accounting.Change
+	Old    accounting.Entry
+	Group  string // the key's innermost
+	Born   bool   // the group did not exist before this revision
+	Recent bool   // it is not replayed after a restart
+}
+
+// Applied follows each change from the watch.
+func (b *Brake) Applied(e Event) {
+	if b.copies.apply(e.Change, e.Old); e.Recent && !e.Deleted {
+		cost := accounting.Cost(e.Size)
+		b.seen.add(b.generation, cost)
+		b.everyones.add(b.period(), cost)
+		b.largest.raise(b.period(), cost)
+		b.source(e.Group).seen.add(b.generation, cost)
 	}
-	cost := accounting.Cost(c.Size)
-	b.seen.add(b.generation, cost)
-	for _, m := range groups {
-		s := b.sources[string(m.Group)]
-		if s == nil {
-			s = b.source(string(m.Group))
-		}
-		s.seen.add(b.generation, cost)
+	if b.takings == nil && b.nearlyTight() {
+		b.takings = newTakings(nil, b.ledger)
+	}
+	if b.takings != nil {
+		growth, history := accounting.Took(e.Change, e.Old)
+		b.take(e.Key, e.Born, growth, history, e.ModRevision)
 	}
 }
 
-// SetLedger follows a scan or a change of rules.
-func (b *Brake) SetLedger(next *accounting.Ledger) {
-	if b.Ledger != nil && next.Revision() < b.Ledger.Revision() { // etcd was restored
-		b.copies = copies{}
+// Scanned follows a scan, whose ledger is next, once the writes that it covers have
+// ended. known says that the last ledger was one of etcd's keys too.
+//
+// The scan passes over revisions, but nobody must come out of it lighter. Growth
+// shows in the two ledgers. The history that a group left meanwhile is at least
+// what it wrote through this proxy, less its growth.
+func (b *Brake) Scanned(next *accounting.Ledger, known bool) {
+	last := b.ledger
+	b.ledger = next
+	if next.Revision() < last.Revision() { // etcd was restored
+		b.copies, b.takings = copies{}, nil
 	}
-	b.Ledger = next
+	if !known {
+		return
+	}
+	for name, s := range b.sources {
+		was, _ := last.OwnWeight(name)
+		now, _ := next.OwnWeight(name)
+		next.Impute(name, s.unseen-max(0, now.Live-was.Live))
+		s.unseen = 0
+	}
+	if b.takings == nil {
+		return
+	}
+	for c := range accounting.Diff(last.Index(), next.Index()) {
+		old, _ := last.Index().Get(c.Key)
+		groups := next.Rules().GroupsOf(c.Key, &b.matches)
+		_, existed := last.Group(string(groups[keyspace.Innermost(groups)].Group))
+		growth, _ := accounting.Took(c, old)
+		b.take(c.Key, !existed, growth, 0, 0)
+	}
+}
+
+// Saved returns what a checkpoint keeps of the brake.
+func (b *Brake) Saved() accounting.Tightness {
+	saved := accounting.Tightness{Promised: maps.Clone(b.promises.kept)}
+	if b.takings != nil {
+		if saved.Takings = b.takings.saved(); b.Hard() {
+			saved.Found = b.found
+		}
+	}
+	return saved
+}
+
+// Restore takes over what Saved returned, once the brake has the checkpoint's ledger.
+func (b *Brake) Restore(saved accounting.Tightness) {
+	maps.Copy(b.promises.kept, saved.Promised)
+	if b.found = saved.Found; len(saved.Takings) > 0 {
+		b.takings = newTakings(saved.Takings, b.ledger)
+	}
 }
 
 func (b *Brake) source(name string) *source {
@@ -203,8 +187,10 @@ func (b *Brake) source(name string) *source {
 	return s
 }
 
-// sweepAtOnce is how many sources one Tick looks at.
-const sweepAtOnce = 2048
+const (
+	sweepAtOnce = 2048    // sources that one Tick looks at
+	mostUnseen  = 1 << 16 // sources that are remembered until a scan
+)
 
 // Tick shares out the pace, and reports whether some write's turn has come. Call
 // it several times a second.
@@ -214,7 +200,7 @@ func (b *Brake) Tick() (due bool) {
 	for name, s := range b.sources {
 		// If no samples come, what they would confirm must not be remembered for ever.
 		unconfirmed := s.seen.total(b.generation) > 0 && b.Now.Sub(b.began) < 2*idlePause
-		if s.underWay == 0 && len(s.waiting) == 0 && !unconfirmed && b.Now.Sub(s.wentFree) >= paceSpan {
+		if s.underWay+s.granted.total(b.period()) == 0 && (s.unseen == 0 || len(b.sources) > mostUnseen) && !unconfirmed && b.Now.Sub(s.wentFree) >= paceSpan {
 			delete(b.sources, name)
 		}
 		if left--; left == 0 {

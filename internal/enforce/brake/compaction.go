@@ -95,18 +95,8 @@ const recountCommits = 3
 
 // recount counts down the commits until a compaction must show in the samples. An
 // etcd in which all writes are held back would look full for ever, so until then
-// they go one at a time.
+// those that the compaction may have made room for go one at a time.
 type recount struct {
 	commits int
 	since   uint64 // the generation in which it began; later commits count
-}
-
-// beginRecount follows a sample that shows a new compaction. None is needed if
-// the ledger alone accounts for a tight etcd.
-func (b *Brake) beginRecount() {
-	all := b.Ledger.Contents()
-	member, _ := b.database.Fullest()
-	if b.recount = (recount{}); all.Weight.Live+all.Weight.History+all.Tombstones < part(member.Quota, b.Settings.TightAt) {
-		b.recount = recount{recountCommits, b.generation}
-	}
 }

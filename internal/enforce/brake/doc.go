@@ -1,6 +1,6 @@
-// Package brake keeps any one group from filling etcd. Like the judge, which
-// imports it, it has no lock, clock, goroutine or I/O. It is told of samples and
-// writes, and answers Go, Wait, Pace or Refuse, with the cause.
+// Package brake keeps any one client from filling etcd, and holds back nobody else.
+// Like the judge, which imports it, it has no lock, clock, goroutine or I/O. It is
+// told of samples and writes, and answers Go, Wait, Pace or Refuse, with the cause.
 //
 // # The model of etcd's file
 //
@@ -20,25 +20,28 @@
 //     at a commit. A sample is thus always late, and that of an idle etcd stays so.
 //
 // margins.go turns the first three into figures, with compaction.go for what a
-// compaction copies. unconfirmed.go covers the fourth.
+// compaction copies. unconfirmed.go covers the fourth. These guard the file, and
+// no write passes them by.
 //
-// # Who is refused
+// # Who is held back
 //
-// Once etcd is tight, a group that weighs more than the room is heavy. One runaway
-// writer thus stops early, and leaves the room to the rest (1). Whoever sends it,
-// a write is also refused if it could take the file to its quota (2, 3).
+// The room is a shared buffer, and the brake shares it as network switches share
+// theirs (Choudhury and Hahne's dynamic threshold): beyond its own minimum, nobody
+// may take more than it leaves free. takings.go counts what was taken, crowds.go
+// applies the rule to groups that flood together, and promises.go keeps the
+// minimum. A write that is held back is refused, unless it is one that may not be.
 //
-// # Why a write waits
+// # Why a write does not go
 //
-//	Reason    The write                                    It goes on
-//	Heavy     is of a heavy group, but may not be refused  at its turn in the pace
-//	Stale     cannot be weighed, while etcd is tight       at its turn in the pace
-//	Burst     follows others that no sample shows yet (4)  after a sample
-//	Recount   would be refused on figures that are old,    after a sample
-//	          or that do not show a compaction yet (4)
-//	TooLarge  may not be refused, but fits the file no     never, unless the file is
-//	          better for that (2, 3)                       defragmented
+//	Reason    The write                            Is refused  Or else goes on
+//	Heavy     is of a group that took too much     yes         at its turn in the pace
+//	Crowded   is of a crowd that did               yes         at its turn in the pace
+//	NoRoom    alone is more than the room can give yes         at its turn in the pace
+//	TooLarge  could take the file to its quota     yes         once the file has space
+//	Stale     cannot be weighed, and etcd is tight no          at its turn in the pace
+//	Burst     follows others that no sample shows  no          after a sample
+//	Recount   would be refused on old figures      no          after a sample
 //
-// A lease grant counts as a write that may not be refused, and each connection as
-// a group, since a lease has no key.
+// A lease grant may not be refused, and each connection counts as a group, since a
+// lease has no key. Once the room is gone, small writes still trickle (trickle.go).
 package brake

@@ -16,6 +16,8 @@ const (
 	fullAt = 0.97
 	// etcd splits a leaf only once it has more records than this, however large.
 	leafRecords = 4
+	// A leaf of tiny records takes one page of 4 KiB, and one of small records a few.
+	tinyRecord, smallRecord = 900, 16 << 10
 )
 
 // margins is how far etcd's file is from each line, in bytes. Each is the least
@@ -23,23 +25,60 @@ const (
 type margins struct {
 	known bool // there are figures to decide on
 
-	untilTight, untilRoomEnds, untilFull int64 // that may come into use
-	untilLarge                           int64 // that a growing file may grow before it is tight
-	untilCopied                          int64 // the same, for what a compaction copies
-	gap                                  int64 // that the file may grow at all
-	mostlyFree                           bool  // and not growing, so a write is likely to find free pages
+	untilTight, untilRoomEnds, untilFull, untilQuota int64 // that may come into use
+	untilLarge                                       int64 // that a growing file may grow before it is tight
+	untilCopied                                      int64 // the same, for what a compaction copies
+	gap                                              int64 // that the file may grow at all
+	singlePages, runs                                int64 // the gap, with the free pages that spaceFor counts on
+	mostlyFree                                       bool  // and not growing, so a write is likely to find free pages
+	quota, inUse                                     int64 // the least and the most
+
+	// found is the part of the quota that was in use when the brake first found etcd
+	// tight, in millionths. The room reaches at least halfway from there to the quota,
+	// so that an etcd which runs nearly full goes on working when the brake is turned on.
+	found int64
 }
 
+const million = 1_000_000
+
 func part(whole int64, fraction float64) int64 { return int64(float64(whole) * fraction) }
+
+// review follows any change but a sample.
+func (b *Brake) review() {
+	b.measure()
+	b.keepPromises()
+	b.reviewTakings(false)
+}
+
+// counts reports whether a member's figures are there to go by.
+func (b *Brake) counts(m accounting.Member) bool {
+	silent := b.members[m.Name].silent
+	return m.Quota > 0 && !m.Asked.IsZero() && (silent.IsZero() || b.sampledAt.Sub(silent) <= maxSilence)
+}
+
+// find follows etcd's level until the brake has to hold it.
+func (b *Brake) find() {
+	var level int64
+	for _, m := range b.database.Members {
+		if b.counts(m) {
+			level = max(level, int64(million*float64(m.InUse+b.ledger.Contents().Tombstones)/float64(m.Quota)))
+		}
+	}
+	if level > 0 && !b.stale && !b.noSpace && (b.found == 0 || !b.Hard() || level < part(million, b.settings.TightAt)) {
+		b.found = level
+	}
+}
 
 // measure works out the margins, and returns when the oldest of the answers that
 // they rest on was asked for.
 func (b *Brake) measure() (asked time.Time) {
-	const far = math.MaxInt64
-	f, tightAt := margins{false, far, far, far, far, far, far, false}, b.Settings.TightAt
+	const far = math.MaxInt64 / 2
+	b.find()
+	f := margins{false, far, far, far, far, far, far, far, far, far, false, far, 0, b.found}
+	tightAt := b.settings.TightAt
+	roomEnds := max(roomEndsAt, (1+max(tightAt, float64(b.found)/million))/2)
 	for _, m := range b.database.Members {
-		last := b.members[m.Name]
-		if m.Quota == 0 || m.Asked.IsZero() || !last.silent.IsZero() && b.sampledAt.Sub(last.silent) > maxSilence {
+		if !b.counts(m) {
 			continue
 		}
 		// A distant member is late for every sample, yet its file counts as much as any.
@@ -48,63 +87,75 @@ func (b *Brake) measure() (asked time.Time) {
 		}
 		// A file that is nearly there keeps half of what it has left.
 		untilFull := func(bytes int64) int64 { return max(part(m.Quota, fullAt)-bytes, (m.Quota-bytes)/2) }
-		growing, large := m.Size > last.size, part(m.Quota, max(roomEndsAt, tightAt))
-		if growing {
-			f.untilLarge = min(f.untilLarge, large-m.Size)
+		growing, large, gap, free := m.Size > b.members[m.Name].size, part(m.Quota, max(roomEndsAt, tightAt)), untilFull(m.Size), m.Size-m.InUse
+		if f.singlePages = min(f.singlePages, gap+free/2); growing {
+			f.untilLarge, f.runs = min(f.untilLarge, large-m.Size), min(f.runs, gap)
+		} else {
+			f.runs = min(f.runs, gap+max(0, free-m.InUse))
 		}
-		if gap := untilFull(m.Size); gap < f.gap {
-			f.gap, f.mostlyFree = gap, !growing && m.InUse < m.Size/2
+		if gap < f.gap {
+			f.gap, f.mostlyFree = gap, !growing && free > m.InUse
 		}
 		f.untilCopied = min(f.untilCopied, large-m.InUse)
 		f.untilTight = min(f.untilTight, part(m.Quota, tightAt)-m.InUse)
-		f.untilRoomEnds = min(f.untilRoomEnds, part(m.Quota, max(roomEndsAt, (1+tightAt)/2))-m.InUse)
-		f.untilFull, f.known = min(f.untilFull, untilFull(m.InUse)), true
+		f.untilRoomEnds = min(f.untilRoomEnds, part(m.Quota, roomEnds)-m.InUse)
+		f.untilFull, f.untilQuota = min(f.untilFull, untilFull(m.InUse)), min(f.untilQuota, m.Quota-m.InUse)
+		f.quota, f.inUse, f.known = min(f.quota, m.Quota), max(f.inUse, m.InUse), true
 	}
-	b.margins = f
+	all := b.ledger.Contents().Weight
+	b.margins, b.unexplained = f, max(0, f.inUse-all.Live-all.History)
 	return asked
+}
+
+// suspect reports whether much of what is in use can be neither keys nor history.
+func (b *Brake) suspect() bool {
+	return b.unexplained > b.inUse/4 && b.ledger.Contents().HistoryComplete
 }
 
 // Level is how full etcd is.
 type Level struct {
-	Tight      bool
-	Fragmented bool  // it is tight only because its file is large and growing
+	Tight bool
+	// Fragmented says that etcd is tight only by its file: that is large and growing,
+	// or would be after what the next compaction copies.
+	Fragmented bool
 	Room       int64 // 0 unless a quota is known
 }
-
-// State is the Level, and the sample that it rests on.
-type State struct {
-	Level
-	Database accounting.Database
-}
-
-// State returns how full etcd is.
-func (b *Brake) State() State {
-	s := State{b.level(0), b.database}
-	s.Room = max(s.Room, 0)
-	return s
-}
-
-// Holds reports whether the brake would hold back growth of a group that weighs w.
-func (l Level) Holds(w accounting.Weight) bool { return l.Tight && w.Live+w.History > l.Room }
 
 // level returns the level as it applies to a write of that cost.
 func (b *Brake) level(cost int64) Level {
 	if !b.known {
 		return Level{}
 	}
-	tombstones, copies := b.Ledger.Contents().Tombstones, b.copies.bytes()
-	l := Level{Tight: b.untilTight <= tombstones, Room: min(b.untilRoomEnds-tombstones, b.untilFull-copies)}
-	if b.untilLarge < b.reach(cost) || copies > 0 && b.untilCopied < copies+2*b.Replicas*cost {
+	tombstones, copies, promised := b.ledger.Contents().Tombstones, b.copies.bytes(), b.promises.unspent
+	l := Level{Tight: b.untilTight <= tombstones+promised, Room: min(b.untilRoomEnds-tombstones, b.untilFull-copies) - promised}
+	if b.untilLarge < b.reach(cost) || copies > 0 && b.untilCopied < promised+copies+2*b.Replicas*cost {
 		l.Tight, l.Fragmented, l.Room = true, !l.Tight, min(l.Room, b.gap)
 	}
 	return l
 }
 
-// reach returns how far writes of that cost, one from each replica, may extend
+// reach returns how far writes of that cost, one from each proxy, may extend
 // the file, with the last leaf that their commit copies.
 func (b *Brake) reach(cost int64) int64 {
-	if b.mostlyFree {
+	if b.mostlyFree || cost == 0 {
 		return cost
 	}
-	return cost * (b.Replicas + leafRecords - 1)
+	others := min(cost, b.largest.total(b.period()))
+	return cost*(b.Replicas+leafRecords-1) + others*(b.Proxies(cost)-b.Replicas)
+}
+
+// spaceFor returns how much of the file writes of that size and cost can count on.
+//
+// Any free page takes a leaf of tiny records. Each page in use parts the free ones at
+// most once, so those beyond that number lie in runs, and a file that is not growing
+// shows that the runs are long enough for small records. etcd itself turns down a
+// write that would not fit at the end of the file.
+func (b *Brake) spaceFor(size, cost int64) int64 {
+	switch {
+	case cost > b.gap || size > smallRecord:
+		return b.gap
+	case size > tinyRecord:
+		return b.runs
+	}
+	return b.singlePages
 }

@@ -31,7 +31,10 @@ type samples struct {
 	sampledAt time.Time
 	members   map[string]*member
 	noSpace   bool
-	wanted    bool // a write waits for the next sample, or was refused on the last
+	// unexplained is the bytes in use that the ledger knew nothing of: leases, history from
+	// before a scan, pages that are partly empty, and those that are free but not counted so.
+	unexplained int64
+	wanted      bool // a write waits for the next sample, or was refused on the last
 }
 
 // member is what one member's last figures are compared with.
@@ -43,11 +46,11 @@ type member struct {
 
 // WantsSample reports whether etcd's members should be sampled now.
 func (b *Brake) WantsSample() bool {
-	pause, level, unconfirmed := idlePause, b.level(0), b.unconfirmedBytes()*b.Replicas
+	pause, level, unconfirmed := idlePause, b.level(0), b.unconfirmedBytes()
 	switch {
 	case b.known && (b.wanted || unconfirmed > max(0, min(level.Room, b.gap)/busyPart)):
 		pause = busyPause
-	case level.Tight, b.hard() && (!b.known || slices.ContainsFunc(b.database.Members, func(m accounting.Member) bool { return m.Old })):
+	case level.Tight, b.Hard() && (!b.known || slices.ContainsFunc(b.database.Members, func(m accounting.Member) bool { return m.Old })):
 		pause = tightPause
 	}
 	return b.Now.Sub(b.sampledAt) >= pause
@@ -57,7 +60,7 @@ func (b *Brake) WantsSample() bool {
 // It reports whether a write has waited for it.
 func (b *Brake) Sampled(db accounting.Database) (awaited bool) {
 	compacted := db.Compacted != b.database.Compacted
-	b.copies.cut(b.Ledger.Revision() + 1)
+	b.copies.cut(b.ledger.Revision() + 1)
 	b.copies.compact(db.Compacted)
 	members := make(map[string]*member, len(db.Members))
 	for _, m := range db.Members {
@@ -72,8 +75,10 @@ func (b *Brake) Sampled(db accounting.Database) (awaited bool) {
 	}
 	awaited = b.wanted
 	b.samples = samples{database: db, sampledAt: b.Now, members: members, noSpace: slices.Contains(db.Alarms, "NOSPACE")}
-	if b.confirm(b.measure()); compacted {
-		b.beginRecount()
+	b.confirm(b.measure())
+	b.keepPromises()
+	if b.reviewTakings(compacted); compacted {
+		b.recount = recount{recountCommits, b.generation}
 	}
 	return awaited
 }

@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/quotaproxy/quotaproxy/internal/accounting"
 	"github.com/quotaproxy/quotaproxy/internal/enforce/brake"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
@@ -28,32 +27,13 @@ func TestStories(t *testing.T) {
 		for _, story := range strings.Split("\n"+string(text), "\n== ")[1:] {
 			title, lines, _ := strings.Cut(story, "\n")
 			t.Run(filepath.Base(file)+"/"+title, func(t *testing.T) {
-				w := newWorld(t)
+				w := newWorld(t, 1_000_000)
 				for line := range strings.Lines(lines) {
 					w.play(strings.TrimSpace(line))
 				}
 			})
 		}
 	}
-}
-
-type world struct {
-	*testing.T
-	brake *brake.Brake
-	rules *keyspace.Rules
-	file  accounting.Member
-}
-
-func newWorld(t *testing.T) *world {
-	rules, err := keyspace.Compile([]keyspace.Rule{{Name: "t", Prefixes: []string{"/t/{tenant}/"}}})
-	if err != nil {
-		t.Fatal(err)
-	}
-	w := &world{T: t, brake: brake.New(), rules: rules}
-	w.brake.Now = time.Unix(1e9, 0)
-	w.brake.SetLedger(accounting.NewLedger(rules, accounting.NewIndex(), 1))
-	w.brake.Configure(keyspace.Database{Mode: keyspace.Hard, TightAt: keyspace.DefaultTightAt})
-	return w
 }
 
 func (w *world) play(line string) {
@@ -72,47 +52,62 @@ func (w *world) play(line string) {
 func (w *world) do(words []string) (answer string) {
 	b := w.brake
 	switch words[0] {
+	case "rule":
+		w.addRule(words[1], words[2])
+	case "promise":
+		w.policy.Stored[words[1]] = keyspace.Settings{MinBytes: new(w.number(words[2]))}
+		b.Configure(w.policy, w.ledger)
+	case "promised":
+		return fmt.Sprint(b.Promised(words[1]), " bytes")
+	case "mode":
+		w.policy.Database.Mode = map[string]keyspace.Mode{"hard": keyspace.Hard}[words[1]]
+		b.Configure(w.policy, w.ledger)
 	case "file":
-		w.file = accounting.Member{Size: w.number(words[1]), InUse: w.number(words[4]), Quota: 1_000_000}
+		w.size, w.foreign = w.number(words[1]), w.number(words[4])-w.inUse()+w.foreign
 		w.sample()
 	case "after":
-		for range w.number(strings.TrimSuffix(words[1], "s")) * 10 {
-			if b.Now = b.Now.Add(100 * time.Millisecond); b.WantsSample() {
-				w.sample()
-			}
-		}
+		w.pass(time.Duration(w.number(strings.TrimSuffix(words[1], "s"))) * time.Second)
 	case "compact":
-		b.Ledger.Compact(b.Ledger.Revision())
-		w.sample()
+		w.compact()
 	case "stale":
-		b.Stale = true
+		b.SetStale(true)
+	case "restart":
+		w.restart()
+	case "room":
+		return fmt.Sprint(b.State().Room/10_000, "%")
+	case "held":
+		return fmt.Sprint(len(b.Held()), " ", b.Held())
 	case "direct":
 		w.apply(words[1], w.number(words[2]))
 	case "put", "spared":
-		key, size := words[1], w.number(words[2])
-		group := string(w.rules.Match([]byte(key), new(keyspace.Matches))[0].Group)
-		v := b.Weigh(&brake.Write{Puts: []brake.Put{{Key: key, Group: group, Cost: accounting.Cost(size), Spared: words[0] == "spared"}}})
-		if v.Answer == brake.Go {
-			w.apply(key, size)
-			return "go"
+		return say(w.put(words[1], w.number(words[2]), words[0] == "spared"))
+	case "each", "flood":
+		names := int(w.number(words[1]))
+		for n, held := 0, 0; words[0] == "each" && n < names || words[0] == "flood" && held < min(names, 50); n++ {
+			if n == 100_000 {
+				w.Fatal("the flood was never held back")
+			}
+			line := strings.NewReplacer("{}", fmt.Sprint(n%names), "{n}", fmt.Sprint(n)).Replace(strings.Join(words[2:], " "))
+			for answer = "wait"; strings.HasPrefix(answer, "wait"); w.pass(100 * time.Millisecond) {
+				answer = w.do(strings.Fields(line))
+			}
+			if held++; answer == "go" {
+				held = 0
+			}
 		}
-		return fmt.Sprint([]string{brake.Wait: "wait", brake.Pace: "pace", brake.Refuse: "refuse"}[v.Answer], ": ", v.Cause)
+		w.pass(time.Second)
 	default:
 		w.Fatalf("unknown command %q", words)
 	}
-	return ""
+	return answer
 }
 
-func (w *world) sample() {
-	w.file.Asked = w.brake.Now
-	w.brake.Sampled(accounting.Database{Members: []accounting.Member{w.file}, Compacted: w.brake.Ledger.History().Compacted})
-}
-
-func (w *world) apply(key string, size int64) {
-	l := w.brake.Ledger
-	c := accounting.Change{Key: []byte(key), Entry: accounting.Entry{Size: size, ModRevision: l.Revision() + 1}, Deleted: size == 0}
-	w.brake.Applied(c, l.Apply(c), w.rules.Match(c.Key, new(keyspace.Matches)), true)
-	l.Reach(c.ModRevision)
+func say(v brake.Verdict) string {
+	if v.Answer == brake.Go {
+		return "go"
+	}
+	answer := []string{brake.Wait: "wait", brake.Pace: "pace", brake.Refuse: "refuse"}[v.Answer]
+	return fmt.Sprintf("%s, %s: %s", answer, v.Cause.Reason, v.Cause)
 }
 
 func (w *world) number(text string) int64 {

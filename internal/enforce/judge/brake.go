@@ -13,8 +13,8 @@ import (
 // BrakeSetting is the Setting of the brake's refusals.
 const BrakeSetting = "database"
 
-// Brake returns how full etcd is.
-func (j *Judge) Brake() brake.State { return j.brake.State() }
+// Brake returns the brake, to read.
+func (j *Judge) Brake() *brake.Brake { return j.brake }
 
 // WantsSample reports whether etcd's members should be sampled now.
 func (j *Judge) WantsSample() bool { return j.brake.WantsSample() }
@@ -25,13 +25,13 @@ func (j *Judge) Sampled(db accounting.Database) {
 	j.ready.Upheaval = j.brake.Sampled(db) || j.ready.Upheaval
 }
 
-func (j *Judge) braking() bool { return j.brake.Settings.Mode == keyspace.Hard }
+func (j *Judge) braking() bool { return j.brake.Hard() }
 
 // NewLeaseTicket returns a ticket for granting a lease on the numbered
 // connection. It ends with its verdict, which is never an error.
 func NewLeaseTicket(connection uint64) *Ticket {
 	t := &Ticket{Authorized: true}
-	grant := brake.Put{Group: fmt.Sprint("(leases)/", connection), Cost: accounting.LeaseCost, Spared: true}
+	grant := brake.Put{Group: fmt.Sprint("(leases)/", connection), Size: accounting.LeaseSize, Cost: accounting.LeaseCost, Spared: true}
 	t.branches[0] = branch{ticket: t, write: brake.Write{Grant: true, Puts: []brake.Put{grant}}}
 	return t
 }
@@ -46,6 +46,7 @@ func (j *Judge) decideLease(t *Ticket) Need {
 		}
 	} else if v := j.brake.Weigh(&b.write); v.Answer == brake.Pace {
 		t.Paced = []string{v.Cause.Group}
+		j.brake.Note(v.Cause)
 	}
 	j.brake.Admit(&b.write)
 	j.Release(t)
@@ -57,33 +58,38 @@ func (j *Judge) describe(w *brake.Write, puts ...*put) *brake.Write {
 	w.Puts = w.Puts[:0]
 	for _, p := range puts {
 		before, size := p.before(), p.written()
-		if p.exempt || p.key.kind.SystemLease(size) && !p.keepsValue {
-			continue
-		}
-		m, unborn := j.lightest(p)
+		m, system := p.key.members[p.key.innermost], p.exempt || p.key.kind.SystemLease(size) && !p.keepsValue
 		class := max(m.account.limits.Class(m.kind, before.Size, size, before.Terminating, p.value), p.key.kind.Class(before.Size, size, before.Terminating, p.value))
 		w.Puts = append(w.Puts, brake.Put{
-			Key: p.key.name, Group: m.account.name, Cost: j.worstCost(p),
-			Grows: size > before.Size, Unborn: unborn, Spared: size < before.Size || class >= keyspace.Vital,
+			Key: p.key.name, Group: m.account.name, Size: size, Cost: j.worstCost(p),
+			Spared: system || size < before.Size || class >= keyspace.Vital, System: system,
 		})
 	}
 	return w
 }
 
-// lightest returns the group that p is weighed in, so that a rule which encloses
-// a heavy group does not make its other members heavy.
-func (j *Judge) lightest(p *put) (lightest member, unborn bool) {
-	lightest, unborn = p.key.members[0], true
-	grows := p.written() > p.before().Size
-	for _, m := range p.key.members {
-		// Hard mode would not have seen a group that the present revision creates.
-		a := m.account
-		if _, exists := j.ledger.Group(a.name); exists && (!a.applying.open || a.applying.existed) &&
-			(unborn || j.brake.Weight(a.name, grows) < j.brake.Weight(lightest.account.name, grows)) {
-			lightest, unborn = m, false
+// spareIfFreeing spares the puts of a branch that frees more than it puts in each of
+// their groups. ok is false if its deletes must be located first.
+func (j *Judge) spareIfFreeing(b *branch) (spared, ok bool) {
+	checked := map[*account]bool{}
+	for _, p := range b.puts {
+		a := p.key.members[p.key.innermost].account
+		if checked[a] {
+			continue
+		}
+		checked[a] = true
+		d, written := demand{branch: b, account: a}, int64(0)
+		for _, p := range d.puts() {
+			written += p.written()
+		}
+		if freed, _, ok := j.credit(maxBytes, &d, written+1); freed <= written {
+			return false, ok
 		}
 	}
-	return lightest, unborn
+	for i := range b.write.Puts {
+		b.write.Puts[i].Spared = true
+	}
+	return true, true
 }
 
 // A key's first few puts with ignore_value are taken at their word. Any more, and
@@ -100,7 +106,7 @@ func (j *Judge) worstCost(p *put) int64 {
 	k, size := p.key, p.written()
 	largest := max(p.before().Size, k.peak)
 	switch {
-	case p.keepsValue && j.replicas > 1 && k.keepers >= trustedKeepers:
+	case p.keepsValue && k.keepers >= trustedKeepers && j.brake.Proxies(1) > 1:
 		return accounting.Cost(max(largest, largestValue))
 	case p.keepsValue:
 		return accounting.Cost(largest)
@@ -111,28 +117,40 @@ func (j *Judge) worstCost(p *put) int64 {
 // askBrake says what stands between b and etcd's file.
 func (j *Judge) askBrake(b *branch) (Need, error) {
 	t, v := b.ticket, j.brake.Weigh(&b.write)
-	switch c := v.Cause; {
+	c := v.Cause
+	switch {
+	case v.Answer == brake.Go && !v.Trickles:
+		return Nothing, nil
+	case !t.Authorized: // or anyone could spend a group's turns, or the trickle
+		return Authorization, nil
 	case v.Answer == brake.Go:
 		return Nothing, nil
-	case v.Answer == brake.Pace && !t.Authorized: // or anyone could spend a group's turns
-		return Authorization, nil
+	case !c.Spared:
+		if spared, ok := j.spareIfFreeing(b); !ok {
+			return Locate, nil
+		} else if spared {
+			return j.askBrake(b)
+		}
+	}
+	if v.Answer == brake.Refuse && !c.Old && !j.Reached(t.read) { // the write may be a shrink after all
+		return CatchUp, nil
+	}
+	switch j.brake.Note(c); {
 	case v.Answer == brake.Pace:
 		joined, ok := j.brake.Queue(&b.write, c)
 		if !ok {
-			return Nothing, &Unavailable{Group: c.Group, Reason: "etcd is nearly full, and too many large writes already wait for their turn"}
+			return Nothing, &Unavailable{Group: c.Group, Reason: "too many large writes already wait for their turn: " + c.String()}
 		}
 		if joined {
-			t.Paced = append(t.Paced, c.Group)
+			if c.Reason != brake.Burst {
+				t.Paced = append(t.Paced, c.Group)
+			}
 			return j.askBrake(b) // its turn may have come at once
 		}
-	case v.Answer == brake.Wait || c.Old:
-		if t.late && (!c.Spared || c.Reason == brake.TooLarge || b.write.Grant) {
-			return Nothing, &Unavailable{Group: c.Group, Reason: c.String()}
-		}
-	case !j.Reached(t.read): // the write may be a shrink after all
-		return CatchUp, nil
-	default:
+	case v.Answer == brake.Refuse && !c.Old:
 		return Nothing, brakeRefusal(c)
+	case t.late && (!c.Spared || c.Reason == brake.TooLarge || b.write.Grant):
+		return Nothing, &Unavailable{Group: c.Group, Reason: c.String()}
 	}
 	return Turn, nil
 }
@@ -143,10 +161,14 @@ func brakeRefusal(c *brake.Cause) *Refusal {
 
 // warnOfBrake notes what a hard brake would have done with a put that the watch shows.
 func (j *Judge) warnOfBrake(p *put) {
-	switch v := j.brake.Weigh(j.describe(&j.watched, p)); v.Answer {
-	case brake.Refuse:
-		j.accounts[v.Cause.Group].applying.refusal = brakeRefusal(v.Cause)
-	case brake.Pace:
-		j.accounts[v.Cause.Group].applying.paced = true
+	v := j.brake.Weigh(j.describe(&j.watched, p))
+	if v.Answer < brake.Pace || v.Cause.Reason == brake.Burst {
+		return
+	}
+	j.brake.Note(v.Cause)
+	if s := &j.accounts[v.Cause.Group].applying; v.Answer == brake.Pace {
+		s.paced = true
+	} else {
+		s.refusal = brakeRefusal(v.Cause)
 	}
 }

@@ -19,11 +19,12 @@ import (
 // Adding up each write's growth would not do, because growth depends on the
 // order: a put of the same size grows nothing, unless a delete lands before it.
 type heldKey struct {
-	name    string
-	entry   accounting.Entry // always the ledger's
-	members []member         // its groups, or else its pseudo-group
-	kind    keyspace.Kind    // whatever rule it is under
-	pins    int              // puts that point here, admitted or not
+	name      string
+	entry     accounting.Entry // always the ledger's
+	members   []member         // its groups, or else its pseudo-group
+	innermost int              // of those
+	kind      keyspace.Kind    // whatever rule it is under
+	pins      int              // puts that point here, admitted or not
 
 	admitted *put  // a list
 	peak     int64 // the largest lasting size in that list
@@ -95,22 +96,14 @@ func (j *Judge) unpin(p *put) {
 func (j *Judge) joinGroups(k *heldKey, name []byte) {
 	k.entry, _ = j.ledger.Index().Get(name)
 	k.members, k.kind = nil, j.policy.Rules.KindOf(name, &j.matches)
-	for _, m := range j.groupsOf(name) {
+	groups := j.policy.Rules.GroupsOf(name, &j.matches)
+	k.innermost = keyspace.Innermost(groups)
+	for _, m := range groups {
 		a := j.account(m.Group)
 		a.add(k.extra(), k.exposure())
 		k.members = append(k.members, member{a, keyspace.KindIn(&m, name, k.kind), len(a.keys)})
 		a.keys = append(a.keys, k)
 	}
-}
-
-// groupsOf returns the groups of key, or else its pseudo-group. The result is
-// valid until j.matches is next used.
-func (j *Judge) groupsOf(key []byte) []keyspace.Match {
-	if groups := j.policy.Rules.Match(key, &j.matches); len(groups) > 0 {
-		return groups
-	}
-	j.pseudo[0] = j.policy.Rules.PseudoGroup(key, &j.matches)
-	return j.pseudo[:]
 }
 
 func (k *heldKey) leaveGroups() {

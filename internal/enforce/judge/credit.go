@@ -60,7 +60,7 @@ func (j *Judge) credit(s *space, d *demand, enough int64) (freed int64, from spa
 }
 
 func (j *Judge) belongs(key []byte, a *account) bool {
-	for _, m := range j.policy.Rules.Match(key, &j.matches) {
+	for _, m := range j.policy.Rules.GroupsOf(key, &j.matches) {
 		if string(m.Group) == a.name {
 			return true
 		}

@@ -123,7 +123,7 @@ func (j *Judge) conclude(t *Ticket, errs [2]error) {
 			for _, p := range b.puts {
 				j.unpin(p)
 			}
-			j.brake.End(&b.write)
+			j.brake.End(&b.write, false)
 			*b = branch{}
 		}
 		b.locations, b.inquiry = nil, nil
@@ -151,6 +151,7 @@ func (j *Judge) Preview(key []byte, size int64, value keyspace.Value) *Refusal {
 		}
 	}
 	if v := j.brake.Weigh(j.describe(new(brake.Write), p)); v.Answer == brake.Refuse && j.braking() {
+		j.brake.Note(v.Cause)
 		return brakeRefusal(v.Cause)
 	}
 	return nil

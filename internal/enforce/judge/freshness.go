@@ -118,7 +118,8 @@ func (j *Judge) finishReads() {
 		j.reads, j.readReached, j.ready.Progressed = j.reads[1:], r.number, true
 		if j.Stale() && j.now.Sub(r.begun) <= StaleWait {
 			j.built, j.staleSince, j.cause = true, time.Time{}, nil
-			j.spell, j.ready.Upheaval, j.brake.Stale = j.spell+1, true, false
+			j.spell, j.ready.Upheaval = j.spell+1, true
+			j.brake.SetStale(false)
 		}
 	}
 }
@@ -136,7 +137,8 @@ func (j *Judge) expireReads() {
 func (j *Judge) turnStale(since time.Time, cause error) {
 	if j.cause = cause; !j.Stale() {
 		j.staleSince, j.reads = since, nil
-		j.spell, j.ready.Upheaval, j.brake.Stale = j.spell+1, true, true
+		j.spell, j.ready.Upheaval = j.spell+1, true
+		j.brake.SetStale(true)
 		j.WantHead()
 	}
 }

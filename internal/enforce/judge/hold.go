@@ -50,7 +50,7 @@ func (j *Judge) dropDemands(t *Ticket) {
 			j.wakeFirst(d.account)
 		}
 		t.branches[i].demands = nil
-		j.brake.End(&t.branches[i].write)
+		j.brake.End(&t.branches[i].write, t.phase > inFlight)
 	}
 	for p := range t.puts {
 		for _, m := range p.key.members {
@@ -112,7 +112,7 @@ func (j *Judge) Release(t *Ticket) {
 		j.unpin(p)
 	}
 	for i := range t.branches {
-		j.brake.End(&t.branches[i].write)
+		j.brake.End(&t.branches[i].write, false)
 	}
 	t.phase = released
 	j.leaveQueues(t)

@@ -49,7 +49,6 @@ type Judge struct {
 
 	ready   Ready
 	matches keyspace.Matches
-	pseudo  [1]keyspace.Match
 	effects []Effect
 
 	sighting sighting
@@ -79,11 +78,8 @@ func New(rules *keyspace.Rules, now time.Time) *Judge {
 		unseated:  map[*Call]struct{}{},
 		surrounds: map[[2]string]bool{},
 		keys:      map[string]*heldKey{},
-		brake:     brake.New(),
 	}
-	j.brake.Now = now
-	j.brake.SetLedger(j.ledger)
-	j.brake.Stale = true
+	j.brake = brake.New(j.ledger, now)
 	return j
 }
 
@@ -125,7 +121,6 @@ func (j *Judge) SetPolicy(p keyspace.Policy, regrouped *accounting.Ledger) {
 		regrouped.Inherit(j.ledger.History())
 		j.ledger = regrouped
 	}
-	j.brake.Configure(p.Brake())
 	j.newEpoch()
 }
 
@@ -141,7 +136,7 @@ func (j *Judge) SetStalePolicy(reject bool) { j.rejectWhenStale, j.ready.Upheava
 // newEpoch follows a change of the policy or of the whole ledger.
 func (j *Judge) newEpoch() {
 	j.epoch++
-	j.brake.SetLedger(j.ledger)
+	j.brake.Configure(j.policy, j.ledger)
 	// Other accounts catch up when next used. One with a floor must see every
 	// policy, or it would miss a spell in warn mode or under a higher limit.
 	for name := range j.floors {

@@ -34,14 +34,14 @@ func (t *Ticket) Locate() {
 }
 
 func (s *locations) walk(b *branch) {
-	s.runs = make(map[string]spans, len(b.demands))
+	s.runs = make(map[string]spans, len(b.byGroup))
 	type run struct {
 		spans // each ends at its last key, until the walk is over
 		last  int
 	}
-	runs := make(map[string]*run, len(b.demands))
-	for _, d := range b.demands {
-		runs[d.account.name] = new(run)
+	runs := make(map[string]*run, len(b.byGroup))
+	for a := range b.byGroup {
+		runs[a.name] = new(run)
 	}
 	var buf keyspace.Matches
 	position := 0
@@ -49,7 +49,7 @@ func (s *locations) walk(b *branch) {
 		position++ // a run must not reach across keys that stay
 		for key := range s.index.Range(deleted.start, deleted.end) {
 			position++
-			for _, m := range s.rules.Match(key, &buf) {
+			for _, m := range s.rules.GroupsOf(key, &buf) {
 				if r := runs[string(m.Group)]; r != nil {
 					if position != r.last+1 {
 						r.spans = append(r.spans, span{start: key})
@@ -80,7 +80,7 @@ func (j *Judge) reviewLocations(b *branch) {
 		if c.Deleted || !b.deletes.contain(string(c.Key)) {
 			continue
 		}
-		for _, m := range j.policy.Rules.Match(c.Key, &j.matches) {
+		for _, m := range j.policy.Rules.GroupsOf(c.Key, &j.matches) {
 			if runs, wanted := s.runs[string(m.Group)]; wanted && !runs.contain(string(c.Key)) {
 				created[string(m.Group)] = append(created[string(m.Group)], keySpan(c.Key))
 			}

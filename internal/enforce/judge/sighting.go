@@ -22,7 +22,7 @@ type sighting struct {
 func (j *Judge) sight(c accounting.Change, old accounting.Entry, groups []keyspace.Match) *put {
 	s := &j.sighting
 	s.branch.ticket = &s.ticket
-	s.key = heldKey{entry: old, kind: j.policy.Rules.KindOf(c.Key, &s.matches), members: s.key.members[:0]}
+	s.key = heldKey{name: string(c.Key), innermost: keyspace.Innermost(groups), entry: old, kind: j.policy.Rules.KindOf(c.Key, &s.matches), members: s.key.members[:0]}
 	for _, m := range groups {
 		s.key.members = append(s.key.members, member{account: j.account(m.Group), kind: keyspace.KindIn(&m, c.Key, s.key.kind)})
 	}

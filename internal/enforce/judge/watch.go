@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/enforce/brake"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
@@ -73,7 +74,7 @@ func (j *Judge) Apply(c accounting.Change) (old accounting.Entry, groups []keysp
 	j.goLive()
 	j.midRevision = true
 	// Accounts come first: one that is out of date takes its floor from the usage before.
-	groups = j.groupsOf(c.Key)
+	groups = j.policy.Rules.GroupsOf(c.Key, &j.matches)
 	for _, m := range groups {
 		if a := j.account(m.Group); !a.applying.open {
 			used, exists := j.ledger.Group(a.name)
@@ -82,7 +83,8 @@ func (j *Judge) Apply(c accounting.Change) (old accounting.Entry, groups []keysp
 		}
 	}
 	old = j.ledger.Apply(c)
-	j.brake.Applied(c, old, groups, j.built)
+	home := j.account(groups[keyspace.Innermost(groups)].Group)
+	j.brake.Applied(brake.Event{Change: c, Old: old, Group: home.name, Born: !home.applying.existed, Recent: j.built})
 	k, now := j.keys[string(c.Key)], accounting.Entry{}
 	if !c.Deleted {
 		author := j.author(k, c, old)
@@ -206,9 +208,11 @@ func (j *Judge) Replace(next *accounting.Ledger, full []string) {
 	j.goLive()
 	j.carryFloors(full, next)
 	next.Inherit(j.ledger.History())
+	known := j.loaded
 	j.ledger, j.loaded, j.live = next, true, true
-	j.newEpoch()
 	j.releasePassed()
+	j.brake.Scanned(next, known)
+	j.newEpoch()
 	j.finishReads()
 }
 
@@ -216,7 +220,7 @@ func (j *Judge) Replace(next *accounting.Ledger, full []string) {
 func (j *Judge) State() (accounting.State, bool) {
 	return accounting.State{
 		Index: j.ledger.Index().Clone(), Revision: j.ledger.Revision(), History: j.ledger.History(),
-		Floors: j.Floors(), Quotas: j.policy.Quotas, Labels: j.policy.Rules.Labels(),
+		Tightness: j.brake.Saved(), Floors: j.Floors(), Quotas: j.policy.Quotas, Labels: j.policy.Rules.Labels(),
 	}, j.loaded
 }
 
@@ -231,6 +235,7 @@ func (j *Judge) Restore(s accounting.State, ledger *accounting.Ledger) {
 	maps.Copy(j.floors, s.Floors)
 	j.policy.Quotas = maps.Clone(s.Quotas)
 	j.newEpoch()
+	j.brake.Restore(s.Tightness)
 }
 
 func (j *Judge) goLive() {
