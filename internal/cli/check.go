@@ -53,11 +53,11 @@ list its rules. Nothing is contacted. A mistake gives exit status 1.`,
 		if err != nil {
 			return err
 		}
-		policy := keyspace.Policy{Rules: compiled, WatchOnly: cfg.WatchOnly()}
+		policy := keyspace.Policy{Rules: compiled, WatchOnly: cfg.WatchOnly(), Database: cfg.Brake()}
 		result := checked{File: *path, Rules: api.NewRules(policy).Rules}
 		if cfg.WatchOnly() {
 			result.Advice = append(result.Advice, onlyWatching)
-		} else if cfg.Brake().Mode != keyspace.Hard && slices.ContainsFunc(compiled.List(), keyspace.Rule.AnyHard) {
+		} else if policy.Brake().Mode != keyspace.Hard && slices.ContainsFunc(compiled.List(), keyspace.Rule.AnyHard) {
 			result.Advice = append(result.Advice, noBrake)
 		}
 		return show(format, result, func(w io.Writer, c checked) {

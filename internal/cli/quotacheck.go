@@ -13,9 +13,11 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/rules"
 )
 
-// checkOverride fails if limits stored under name would have no effect. Only a
+// checkOverride fails if limits stored as change would have no effect, or promise what they cannot.
+// Only a
 // proxy knows its file's rules, so if none answers it says that and lets the name pass.
-func checkOverride(ctx context.Context, cmd *cobra.Command, admin *adminFlags, store *rules.Store, name string) error {
+func checkOverride(ctx context.Context, cmd *cobra.Command, admin *adminFlags, store *rules.Store, change keyspace.Rule) error {
+	name := change.Name
 	client, err := admin.client()
 	if err != nil {
 		return err
@@ -24,8 +26,10 @@ func checkOverride(ctx context.Context, cmd *cobra.Command, admin *adminFlags, s
 	if err != nil {
 		return err
 	}
-	if p, err := rules.Merge(nil, stored); err == nil && p.Rules.Overridable(name) {
-		return nil
+	p, err := rules.Merge(nil, stored)
+	settings := change.Over(p.Stored[name])
+	if err == nil && p.Rules.Overridable(name) {
+		return p.CheckPromise(name, settings)
 	}
 	asking, cancel := context.WithTimeout(ctx, briefTimeout)
 	defer cancel()
@@ -34,11 +38,13 @@ func checkOverride(ctx context.Context, cmd *cobra.Command, admin *adminFlags, s
 		fmt.Fprintf(cmd.ErrOrStderr(), "Could not check that %q matches a rule: %v. Name a proxy with --admin.\n", name, err)
 		return nil
 	}
-	grouping, err := running.Grouping()
-	if err != nil || grouping.Overridable(name) {
+	if p.Rules, err = running.Grouping(); err != nil {
 		return err
 	}
-	return fmt.Errorf("%q would have no effect: %s (--force stores it all the same)", name, whyIdle(grouping.List(), name))
+	if p.Rules.Overridable(name) {
+		return p.CheckPromise(name, settings)
+	}
+	return fmt.Errorf("%q would have no effect: %s (--force stores it all the same)", name, whyIdle(p.Rules.List(), name))
 }
 
 func whyIdle(list []keyspace.Rule, name string) string {

@@ -80,7 +80,7 @@ Limits stored earlier under the name are kept.`,
 		}
 		return etcd.withStore(cmd, func(ctx context.Context, store *rules.Store) error {
 			if selects := len(change.Prefixes)+len(change.Ranges)+len(kubernetes.Prefix) > 0; !selects && !*force {
-				if err := checkOverride(ctx, cmd, admin, store, change.Name); err != nil {
+				if err := checkOverride(ctx, cmd, admin, store, change.Keyspace()); err != nil {
 					return err
 				}
 			}

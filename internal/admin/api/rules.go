@@ -156,7 +156,7 @@ func escapeAll(keys []string) []string {
 	return out
 }
 
-// Grouping compiles rules that put keys in the same groups as r, with no limits.
+// Grouping compiles rules that put keys in the same groups as r, with no limit but MaxBytes.
 func (r Rules) Grouping() (*keyspace.Rules, error) {
 	rules := make([]keyspace.Rule, len(r.Rules))
 	for i, rule := range r.Rules {
@@ -185,6 +185,10 @@ func (r Rule) selector() (keyspace.Rule, error) {
 		return out
 	}
 	out := keyspace.Rule{Name: r.Name, Prefixes: unescape(r.Prefixes...), Except: unescape(r.Except...)}
+	out.MaxBytes = r.MaxBytes
+	for _, o := range r.Overrides {
+		out.Overrides = append(out.Overrides, keyspace.Override{Match: o.Match, Labels: o.Labels, Settings: keyspace.Settings{MaxBytes: o.MaxBytes}})
+	}
 	for _, span := range r.Ranges {
 		ends := unescape(span.Start, span.End)
 		out.Ranges = append(out.Ranges, keyspace.Range{Start: ends[0], End: ends[1]})

@@ -78,11 +78,7 @@ func (j *Judge) spareIfFreeing(b *branch) (spared, ok bool) {
 			continue
 		}
 		checked[a] = true
-		d, written := demand{branch: b, account: a}, int64(0)
-		for _, p := range d.puts() {
-			written += p.written()
-		}
-		if freed, _, ok := j.credit(maxBytes, &d, written+1); freed <= written {
+		if frees, ok := j.freesMore(&demand{branch: b, account: a}); !frees {
 			return false, ok
 		}
 	}

@@ -59,6 +59,17 @@ func (j *Judge) credit(s *space, d *demand, enough int64) (freed int64, from spa
 	return freed, from.merged(), true
 }
 
+// freesMore reports whether the branch surely frees more bytes in d's group than it
+// puts there, which makes it a way down. ok is as for credit.
+func (j *Judge) freesMore(d *demand) (frees, ok bool) {
+	var written int64
+	for _, p := range d.puts() {
+		written += p.written()
+	}
+	freed, _, ok := j.credit(maxBytes, d, written+1)
+	return freed > written, ok
+}
+
 func (j *Judge) belongs(key []byte, a *account) bool {
 	for _, m := range j.policy.Rules.GroupsOf(key, &j.matches) {
 		if string(m.Group) == a.name {

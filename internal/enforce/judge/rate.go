@@ -37,6 +37,11 @@ func (w writeRate) check(j *Judge, d *demand, asked, held int64) (Need, error) {
 	case !d.ticket().Authorized: // or anyone could earmark a group's budget
 		return Authorization, nil
 	}
+	if frees, ok := j.freesMore(d); !ok {
+		return Locate, nil
+	} else if frees {
+		return Nothing, nil
+	}
 	a.earmarks.refused(rate, asked, j.now, refill(rate, needed-level))
 	return Nothing, w.refuse(a, asked, level, needed, kept)
 }
