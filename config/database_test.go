@@ -9,8 +9,9 @@ import (
 
 func TestDatabaseSection(t *testing.T) {
 	for text, want := range map[string]keyspace.Database{
-		"replicas: 1":               {Mode: keyspace.Warn, TightAt: 0.75},
-		"database: {tight_at: 10%}": {Mode: keyspace.Warn, TightAt: 0.1},
+		"replicas: 1":               {ByRules: true, TightAt: 0.75},
+		"database: {tight_at: 10%}": {ByRules: true, TightAt: 0.1},
+		"database: {mode: warn}":    {Mode: keyspace.Warn, TightAt: 0.75},
 		"database: {mode: Hard, quota: 8GiB, tight_at: 95%}": {Mode: keyspace.Hard, Quota: 8 << 30, TightAt: 0.95},
 	} {
 		if cfg, err := load(t, "q.yaml", text, nil); err != nil || cfg.Brake() != want {

@@ -73,7 +73,7 @@ groups:
         expr: max without (instance, pod) (max_over_time(quotaproxy_brake_tight[10m])) == 1
         labels: {severity: critical}
         annotations:
-          summary: "etcd was tight in the last 10 minutes. In hard mode, the brake holds heavy groups back."
+          summary: "etcd was tight in the last 10 minutes. In hard mode, the brake holds back whoever fills it."
           runbook: docs/runbook.md#quotaproxyetcdtight
 
       - alert: QuotaproxyEtcdNearQuota
@@ -116,6 +116,22 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot read etcd's size or quota, so its brake does not work."
           runbook: docs/runbook.md#quotaproxybrakeblind
+
+      - alert: QuotaproxyHeldBack
+        expr: max without (instance, pod) (quotaproxy_brake_holds{reason!="burst"} and on (instance) quotaproxy_brake_hard == 1) == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The brake holds back writes of {{ $labels.who }} ({{ $labels.reason }}). The remedy is: {{ $labels.remedy }}."
+          runbook: docs/runbook.md#quotaproxyheldback
+
+      - alert: QuotaproxyPromiseNotKept
+        expr: max without (instance, pod) (quotaproxy_unkept_promises) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The min_bytes of {{ $value }} groups is not kept."
+          runbook: docs/runbook.md#quotaproxypromisenotkept
 
   - name: quotaproxy-rules
     rules:

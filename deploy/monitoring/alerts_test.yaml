@@ -146,14 +146,14 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: "etcd was tight in the last 10 minutes. In hard mode, the brake holds heavy groups back."
+              summary: "etcd was tight in the last 10 minutes. In hard mode, the brake holds back whoever fills it."
               runbook: docs/runbook.md#quotaproxyetcdtight
       - eval_time: 12m
         alertname: QuotaproxyEtcdTight
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: "etcd was tight in the last 10 minutes. In hard mode, the brake holds heavy groups back."
+              summary: "etcd was tight in the last 10 minutes. In hard mode, the brake holds back whoever fills it."
               runbook: docs/runbook.md#quotaproxyetcdtight
       - {eval_time: 17m, alertname: QuotaproxyEtcdTight, exp_alerts: []}
 
@@ -223,6 +223,32 @@ tests:
             exp_annotations:
               summary: "a cannot read etcd's size or quota, so its brake does not work."
               runbook: docs/runbook.md#quotaproxybrakeblind
+
+  - name: only a hard brake holds back, and a burst is no trouble
+    interval: 1m
+    input_series:
+      - {series: 'quotaproxy_brake_holds{instance="a", who="t/a", reason="heavy", remedy="compact"}', values: 1x10}
+      - {series: 'quotaproxy_brake_holds{instance="a", who="t/c", reason="burst", remedy="wait"}', values: 1x10}
+      - {series: 'quotaproxy_brake_hard{instance="a"}', values: 1x10}
+      - {series: 'quotaproxy_brake_holds{instance="b", who="t/b", reason="heavy", remedy="compact"}', values: 1x10}
+      - {series: 'quotaproxy_brake_hard{instance="b"}', values: 0x10}
+      - {series: 'quotaproxy_unkept_promises{instance="a"}', values: 2x10}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: QuotaproxyPromiseNotKept, exp_alerts: []}
+      - eval_time: 6m
+        alertname: QuotaproxyHeldBack
+        exp_alerts:
+          - exp_labels: {severity: warning, who: t/a, reason: heavy, remedy: compact}
+            exp_annotations:
+              summary: "The brake holds back writes of t/a (heavy). The remedy is: compact."
+              runbook: docs/runbook.md#quotaproxyheldback
+      - eval_time: 6m
+        alertname: QuotaproxyPromiseNotKept
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "The min_bytes of 2 groups is not kept."
+              runbook: docs/runbook.md#quotaproxypromisenotkept
 
   - name: a file that is soon mended does not fire
     interval: 1m

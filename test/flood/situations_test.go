@@ -256,3 +256,22 @@ func TestAFileThatIsLargeButFreeSlowsNobody(t *testing.T) {
 		t.Fatalf("%v; %s", held, r.file())
 	}
 }
+
+func TestARestartGivesAFlooderNothing(t *testing.T) {
+	t.Parallel()
+	r, text := startEtcd(t, 64*mib), fmt.Sprintf(oneRule+"\ndata_dir: %s", 0, t.TempDir())
+	r.serve(1, text).fill(74, live("/t/big/"))
+	pile := live("/t/loud/")
+	r.refusal(1, pile)
+	r.commit()
+	_, before := r.percent()
+	for start := 1; start <= 3; start++ {
+		r.servers[0].Stop()
+		r.servers, r.loud = nil, nil
+		r.serve(1, text).refusal(1, func(n int) clientv3.Op { return pile(10_000*start + n) })
+	}
+	r.commit()
+	if _, after := r.percent(); after > before+1 {
+		t.Fatalf("it was at %d%%, and now %s", before, r.file())
+	}
+}

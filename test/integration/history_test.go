@@ -37,7 +37,7 @@ func (f *fixture) historyInSnapshot() map[string]int64 {
 			history["all"] += size
 			history["tenants/"+part[2]] += size
 		} else {
-			history["(ungrouped)"] += size
+			history["(ungrouped)/u"] += size
 		}
 	}, nil)
 	f.check(err)

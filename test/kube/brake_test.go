@@ -17,7 +17,6 @@ import (
 func TestTheBrake(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, Options{EtcdFlags: []string{fmt.Sprint("--quota-backend-bytes=", 64<<20)}})
-	c.proxy.RewriteConfig(c.config() + "database: {mode: hard, quota: 64MiB}\n")
 	c.StartControllers()
 	c.runKubelet(t)
 	guilty, quiet := c.namespace(t, "guilty"), c.namespace(t, "quiet")
