@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -201,4 +202,48 @@ func TestACallerWithNoRightTakesNoSeat(t *testing.T) {
 	}
 	r.awaitSeats("t/a", 2, len(calls))
 	holder.Rise(false)
+}
+
+func TestAHardGroupIsHeldBackOnlyWhileItMakesANeighbourLate(t *testing.T) {
+	t.Parallel()
+	etcd := etcdtest.Start(t)
+	link := etcdtest.NewLink(t, etcd.URL)
+	r := startOn(t, etcd, func(s *setup) { s.forward.Endpoints = []string{link.URL} })
+	get := func(tenant string) error {
+		return errOf(r.kv.Range(r.ctx, &pb.RangeRequest{Key: []byte("/t/" + tenant + "/k")}))
+	}
+	seats := func() enforce.Seating {
+		g, _, _ := r.enforcer.Group("t/loud")
+		return g.Seats
+	}
+	for range 20 {
+		if err := get("quiet"); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for range 100 { // calls that stay under way
+		c := r.enforcer.NewCall(&enforce.Op{Key: []byte("/t/loud/k")})
+		if err := c.Sit(r.ctx, func(context.Context) error { return nil }); err != nil {
+			t.Fatal(err)
+		}
+		defer c.Rise(false)
+	}
+	if err := get("loud"); err != nil || seats().Chosen != 0 {
+		t.Fatalf("with nobody hurt: %+v, %v", seats(), err)
+	}
+
+	delay := 25 * time.Millisecond
+	etcdtest.Eventually(t, "a limit", func() error {
+		link.Freeze()
+		time.AfterFunc(delay, link.Resume)
+		delay += delay / 4 // a busy machine's calm is slow
+		if err := get("quiet"); err != nil || seats().Chosen == 0 {
+			return errors.Join(err, errors.New("there is none"))
+		}
+		return nil
+	})
+	// It waits until the neighbour has been silent for a while.
+	if err := get("loud"); err != nil || seats().Chosen != 0 || r.load("t/loud").Waits != 1 || r.load("t/quiet").Waits != 0 {
+		t.Errorf("in the end: %+v, %+v, %v", seats(), r.load("t/loud"), err)
+	}
 }

@@ -27,7 +27,9 @@ import (
 	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 	_ "google.golang.org/grpc/encoding/gzip" // etcd accepts gzip
+	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/mem"
 
 	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
@@ -134,6 +136,7 @@ func New(o Options) (*Server, error) {
 		grpc.UnknownServiceHandler(s.handle),
 		grpc.Creds(callerCredentials{}),
 		grpc.NumStreamWorkers(streamWorkers),
+		experimental.BufferPool(mem.DefaultBufferPool()), // a server would keep the one from before codec.go set it
 		grpc.StaticStreamWindowSize(streamWindow),
 		grpc.StaticConnWindowSize(connWindow),
 		grpc.MaxHeaderListSize(maxHeaderBytes),
