@@ -56,6 +56,7 @@ type reader struct {
 	cut     func()       // closes the connection
 	written atomic.Int64 // grows with every write; only differences matter
 	streams atomic.Int64 // that are open
+	blocked atomic.Int64 // those that are not read from etcd until the client takes a reply
 
 	// Under the budget's lock.
 	held   int64

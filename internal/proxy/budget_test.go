@@ -134,17 +134,18 @@ func TestStalledStreamsThatWouldOverdrawTheBudgetAreCutOffSoon(t *testing.T) {
 		few, many := b.connect(t), b.connect(t)
 		for r, streams := range map[*reader]int{few: 10, many: 2000} {
 			r.streams.Store(int64(streams))
+			r.blocked.Store(int64(streams))
 			for range streams {
-				(&claim{reader: r}).send(sendQuota)
+				(&claim{reader: r}).send(smallReply)
 			}
 		}
 		barely := b.connect(t) // whose streams are still read from etcd
 		barely.streams.Store(5000)
 		for range 5000 {
-			(&claim{reader: barely}).send(1000)
+			(&claim{reader: barely}).send(10_000)
 		}
 		if time.Sleep(shortPatience + lookEvery); !many.isCut() || few.isCut() || barely.isCut() {
-			t.Errorf("cut: 2,000 streams %t, 10 streams %t, streams that hold little %t", many.isCut(), few.isCut(), barely.isCut())
+			t.Errorf("cut: 2,000 streams %t, 10 streams %t, streams that are not blocked %t", many.isCut(), few.isCut(), barely.isCut())
 		}
 	})
 }

@@ -102,7 +102,7 @@ func (s *Server) serveGateway(w http.ResponseWriter, r *http.Request, gateway ht
 		_ = control.SetReadDeadline(time.Now()) // fails only if the client has gone
 	}}
 	defer in.close()
-	out := &outbox{websocket: r.Header.Get("Upgrade") != ""}
+	out := &outbox{websocket: r.Header.Get("Upgrade") != "", reader: &callerOf(ctx).reader}
 	defer out.close()
 	r = r.WithContext(context.WithValue(context.WithValue(ctx, intakeKey{}, in), outboxKey{}, out))
 	// Twice the limit leaves room for base64 and field names.

@@ -80,7 +80,9 @@ func deliver(ctx context.Context, down grpc.ServerStream, reply *message, c *cla
 	r := &receipt{claim: c}
 	r.Ref()
 	reply.data = append(reply.data, r)
+	c.reader.blocked.Add(1)
 	err := down.SendMsg(reply)
+	c.reader.blocked.Add(-1)
 	reply.free()
 	if ctx.Err() != nil {
 		// gRPC may leave a reply that came after its stream's end to the collector.
@@ -94,11 +96,12 @@ type outbox struct {
 	// A websocket copies each reply to a buffer, which never shrinks. So its largest
 	// reply counts as unread for as long as it is open, unless that is small.
 	websocket bool
+	reader    *reader
 
-	mu          sync.Mutex // a websocket's gateway can outlive its handler
-	last, large *claim
-	largeSize   int
-	closed      bool
+	mu              sync.Mutex // a websocket's gateway can outlive its handler
+	last, large     *claim
+	largeSize       int
+	writing, closed bool
 }
 
 // put takes over the claim of a reply of size bytes.
@@ -109,7 +112,7 @@ func (o *outbox) put(c *claim, size int) {
 	if o.last = c; o.websocket && size > max(o.largeSize, etcdWindow) {
 		o.last, o.large, o.largeSize = o.large, c, size
 	}
-	if o.closed {
+	if o.setWriting(true); o.closed {
 		o.releaseAll()
 	}
 }
@@ -120,6 +123,7 @@ func (o *outbox) written() {
 	defer o.mu.Unlock()
 	o.last.release()
 	o.last = nil
+	o.setWriting(false)
 }
 
 func (o *outbox) close() {
@@ -132,4 +136,14 @@ func (o *outbox) close() {
 func (o *outbox) releaseAll() {
 	o.last.release()
 	o.large.release()
+	o.setWriting(false)
+}
+
+func (o *outbox) setWriting(writing bool) {
+	if writing && !o.writing {
+		o.reader.blocked.Add(1)
+	} else if !writing && o.writing {
+		o.reader.blocked.Add(-1)
+	}
+	o.writing = writing
 }

@@ -18,13 +18,13 @@ import (
 const (
 	// A connection has stopped reading while it takes less than stallBytes.
 	patience      = 10 * time.Second
-	shortPatience = 500 * time.Millisecond
+	shortPatience = 300 * time.Millisecond
 	lookEvery     = 100 * time.Millisecond
 
 	// etcdWindow is the window that package upstream gives a watch.
 	etcdWindow = 256 << 10
-	// sendQuota is how much gRPC lets a stream queue.
-	sendQuota = 64 << 10
+	// stalledStream allows as much again for rounded buffers, and for the stream itself.
+	stalledStream = 2 * etcdWindow
 )
 
 // follow makes the looks include r.
@@ -85,10 +85,9 @@ func (b *budget) stalled() (stalled []*reader) {
 	return stalled
 }
 
-// windows returns the most that etcd may have sent to r's stalled streams. A stream is
-// read from etcd until its reply must wait, or it has queued sendQuota.
+// windows returns what r's stalled streams may come to take.
 func (r *reader) windows() int64 {
-	return min(r.streams.Load(), min(int64(r.unsent), r.holds()/sendQuota)+int64(len(r.queue))) * etcdWindow
+	return min(r.streams.Load(), r.blocked.Load()+int64(len(r.queue))) * stalledStream
 }
 
 // inTheWay reports whether a reply waits because of what r holds.
