@@ -164,6 +164,7 @@ func modelDelete(r *pb.DeleteRangeRequest) enforce.Op {
 
 func modelRange(r *pb.RangeRequest) enforce.Op {
 	op := enforce.Op{Kind: enforce.Range, Key: r.Key, End: r.RangeEnd, Returns: !r.CountOnly, KeysOnly: r.KeysOnly && r.SortTarget != pb.RangeRequest_VALUE}
+	op.Revision = r.Revision
 	if r.SortOrder == 0 && r.SortTarget == 0 && r.MinModRevision|r.MaxModRevision|r.MinCreateRevision|r.MaxCreateRevision == 0 {
 		op.Limit = r.Limit
 	}
