@@ -33,8 +33,9 @@ type Cluster struct {
 	login   *login // nil without a user name
 	// forward gives the identity and the connection for a client's calls.
 	forward func(peer *x509.Certificate) (*identity, grpc.ClientConnInterface, error)
-	health  *health // nil with one member
-	serving bool    // for a running proxy, not a command
+	lends   func() bool // see Lends; nil if never
+	health  *health     // nil with one member
+	serving bool        // for a running proxy, not a command
 
 	ctx        context.Context // ends at Close
 	cancel     context.CancelFunc

@@ -33,6 +33,9 @@ func (c *Cluster) setForward(cfg config.Forward) error {
 	return fmt.Errorf("identity %q: want none, shared or client", cfg.Identity)
 }
 
+// Lends reports whether some client's calls can reach etcd as the proxy's own user.
+func (c *Cluster) Lends() bool { return c.lends != nil && c.lends() }
+
 func (c *Cluster) forwardNone(cfg config.Forward) (err error) {
 	id := &identity{cluster: c}
 	if cfg.CertFile != "" || cfg.KeyFile != "" {
@@ -54,6 +57,7 @@ func nameless(cert *x509.Certificate) error {
 
 func (c *Cluster) forwardShared() {
 	id := &identity{cluster: c, pair: c.own.pair}
+	c.lends = func() bool { return true }
 	var conn grpc.ClientConnInterface = id
 	if c.login != nil {
 		conn = &lentLogin{bare: id, login: newLogin(id, c.login.user, c.login.password)}
@@ -77,6 +81,10 @@ func (c *Cluster) forwardClient(dir string) error {
 		return fmt.Errorf("certs_dir: %w", err)
 	}
 	c.background.Go(t.run)
+	c.lends = func() bool {
+		certFile, _ := t.files(c.User())
+		return !missing(certFile)
+	}
 	c.forward = func(peer *x509.Certificate) (*identity, grpc.ClientConnInterface, error) {
 		if peer == nil {
 			return nil, nil, errNoCertificate

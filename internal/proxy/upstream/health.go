@@ -3,7 +3,9 @@ package upstream
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -50,7 +52,8 @@ const (
 // An election, a lost quorum or a load that slows all members alike gives neither.
 type health struct {
 	cluster *Cluster
-	kick    chan struct{} // asks for a check now
+	kick    chan struct{}          // asks for a check now
+	leaving atomic.Pointer[member] // what Leave has asked for
 
 	// Owned by run.
 	conn     *grpc.ClientConn // to the current member; nil after a failure
@@ -62,10 +65,14 @@ type health struct {
 	checked   chan struct{} // closed when the check in progress, or else the next, ends
 	began     time.Time     // of the check in progress; zero between checks
 	doubtedAt time.Time     // when a check last ended that was slow or failed
+	stays     map[*member]*stay
 }
 
 func newHealth(c *Cluster) *health {
-	return &health{cluster: c, kick: make(chan struct{}, 1), checked: make(chan struct{}), leftAt: map[*member]time.Time{}}
+	return &health{
+		cluster: c, kick: make(chan struct{}, 1), checked: make(chan struct{}),
+		leftAt: map[*member]time.Time{}, stays: map[*member]*stay{},
+	}
 }
 
 // Moving reports whether the current member is in doubt, or was a moment ago, so
@@ -87,7 +94,7 @@ func (h *health) run() {
 		h.mu.Lock()
 		h.began = time.Now()
 		h.mu.Unlock()
-		passed := h.check(ctx)
+		passed := !h.leaveIfAsked(ctx) && h.check(ctx)
 		h.mu.Lock()
 		if !passed || time.Since(h.began) > headStart {
 			h.doubtedAt = time.Now()
@@ -101,6 +108,13 @@ func (h *health) run() {
 	}
 }
 
+func (h *health) checkNow() {
+	select {
+	case h.kick <- struct{}{}:
+	default:
+	}
+}
+
 // awaitMove asks for a check, and reports whether traffic has left from.
 func (h *health) awaitMove(ctx context.Context, from *member) bool {
 	h.mu.Lock()
@@ -109,10 +123,7 @@ func (h *health) awaitMove(ctx context.Context, from *member) bool {
 	if h.cluster.current.Load() != from {
 		return true
 	}
-	select {
-	case h.kick <- struct{}{}:
-	default:
-	}
+	h.checkNow()
 	select {
 	case <-checked:
 	case <-ctx.Done():
@@ -126,6 +137,8 @@ func (h *health) awaitMove(ctx context.Context, from *member) bool {
 func (h *health) check(ctx context.Context) (passed bool) {
 	c := h.cluster
 	current := c.current.Load()
+	paused, stop := c.suspectPause(current)
+	defer stop()
 	next, err := h.race(ctx, checkTimeout)
 	if err != nil && next == nil {
 		search, cancel := context.WithTimeout(ctx, searchTimeout)
@@ -150,7 +163,8 @@ func (h *health) check(ctx context.Context) (passed bool) {
 	}
 	if err != nil {
 		c.log.Warn("moving to another etcd member", zap.String("from", current.endpoint), zap.String("to", next.endpoint), zap.Error(err))
-		h.move(next)
+		h.leftAt[current] = time.Now()
+		h.move(next, paused)
 	} else if h.unwell {
 		c.log.Info("the etcd member is healthy again", zap.String("endpoint", current.endpoint))
 	}
@@ -158,20 +172,31 @@ func (h *health) check(ctx context.Context) (passed bool) {
 	return err == nil
 }
 
-func (h *health) move(next *member) {
+// move sends later calls to next. It cuts what is under way, unless paused
+// reports that the member is only being defragmented (see leave.go).
+func (h *health) move(next *member, paused func() bool) {
 	c := h.cluster
-	h.leftAt[c.current.Load()] = time.Now()
 	h.hangUp()
-	links, drain := c.unlinkAll(next), min(drainTime, silentTime-time.Since(h.began))
+	from := c.current.Load()
+	links, drained := c.unlinkAll(next), time.Now().Add(min(drainTime, silentTime-time.Since(h.began)))
 	c.background.Go(func() {
+		if i := slices.IndexFunc(links, func(l *link) bool { return l.id == c.own }); i >= 0 && c.serving {
+			links[i].close() // these calls only read, and writes are waiting for them
+			links = slices.Delete(links, i, i+1)
+		}
+		for _, l := range links {
+			l.endKeepalives()
+		}
+		if paused() {
+			h.letStay(from, links)
+			return
+		}
+		links = append(links, h.takeStay(from)...)
 		for _, l := range links {
 			l.closeLasting()
-			if c.serving && l.id == c.own {
-				l.close() // these calls only read, and writes are waiting for them
-			}
 		}
 		// A member that is shutting down still answers the calls it has.
-		nap.For(c.ctx, drain)
+		nap.For(c.ctx, time.Until(drained))
 		for _, l := range links {
 			l.close()
 		}

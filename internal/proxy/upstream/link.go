@@ -63,6 +63,9 @@ type link struct {
 	bulk   *grpc.ClientConn
 	cut    atomic.Bool // we have begun to close it
 
+	keepalives    context.Context // they end with it
+	endKeepalives context.CancelFunc
+
 	mu      sync.Mutex
 	lasting []*lastingConn
 }
@@ -83,7 +86,9 @@ func newLink(id *identity, m *member) (*link, error) {
 		_ = calls.Close()
 		return nil, err
 	}
-	return &link{id: id, member: m, calls: calls, bulk: bulk}, nil
+	l := &link{id: id, member: m, calls: calls, bulk: bulk}
+	l.keepalives, l.endKeepalives = context.WithCancel(context.Background())
+	return l, nil
 }
 
 func (l *link) invoke(ctx context.Context, method string, request, reply any, opts []grpc.CallOption) error {
@@ -148,7 +153,12 @@ func (l *link) newLastingStream(ctx context.Context, desc *grpc.StreamDesc, meth
 			return nil, err
 		}
 		attempt, cancel := context.WithCancel(ctx)
+		untie := func() bool { return false }
+		if method == pb.Lease_LeaseKeepAlive_FullMethodName {
+			untie = context.AfterFunc(l.keepalives, cancel)
+		}
 		release := sync.OnceFunc(func() {
+			untie()
 			cancel()
 			l.release(conn)
 		})
@@ -210,6 +220,15 @@ func (l *link) acquire() (*lastingConn, error) {
 	return conn, nil
 }
 
+func (l *link) hasStreams() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.ContainsFunc(l.lasting, func(conn *lastingConn) bool { return conn.open > 0 })
+}
+
+// ending reports whether we have begun to end some or all of the link's calls.
+func (l *link) ending() bool { return l.cut.Load() || l.keepalives.Err() != nil }
+
 func (l *link) closeLasting() {
 	l.cut.Store(true)
 	l.mu.Lock()
@@ -227,7 +246,7 @@ func (l *link) close() {
 }
 
 func (l *link) notStarted(ctx context.Context, err error) error {
-	if l.cut.Load() && ctx.Err() == nil {
+	if l.ending() && ctx.Err() == nil {
 		return unsent(errCut)
 	}
 	return unreachable(err)
@@ -235,7 +254,7 @@ func (l *link) notStarted(ctx context.Context, err error) error {
 
 // explain replaces the Canceled that comes of closing the link.
 func (l *link) explain(ctx context.Context, err error) error {
-	if err != nil && (l.cut.Load() || l.id.lifetime().Err() != nil) && ctx.Err() == nil && status.Code(err) == codes.Canceled {
+	if err != nil && (l.ending() || l.id.lifetime().Err() != nil) && ctx.Err() == nil && status.Code(err) == codes.Canceled {
 		return errCut
 	}
 	return err
