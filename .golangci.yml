@@ -77,6 +77,11 @@ linters:
             - math$
             - slices$
             - time$
+        plan:
+          files: ["**/internal/database/plan/**", "!$test"]
+          # As pure as the judge.
+          list-mode: strict
+          allow: [github.com/quotaproxy/quotaproxy/internal/keyspace$, cmp$, fmt$, slices$, time$]
         activity:
           files: ["**/internal/activity/**", "!$test"]
           list-mode: lax
@@ -120,7 +125,7 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
-      - {linters: [forbidigo], path-except: "internal/enforce/(judge|brake)/"}
+      - {linters: [forbidigo], path-except: "internal/(enforce/(judge|brake)|database/plan)/"}
 formatters:
   enable: [gofmt]
 issues:

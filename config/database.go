@@ -17,6 +17,7 @@ type Database struct {
 	Quota *Size `json:"quota,omitempty" yaml:"quota,omitempty"`
 	// TightAt is the part of the quota in use at which the brake sets in. Nil means 75%.
 	TightAt *Percent `json:"tight_at,omitempty" yaml:"tight_at,omitempty"`
+	Reclaim Reclaim  `json:"reclaim,omitzero" yaml:"reclaim,omitempty"`
 }
 
 func (d *Database) validate() error {

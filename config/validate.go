@@ -27,6 +27,7 @@ func (c *Config) validate() error {
 		c.Etcd.validate(),
 		c.validateForward(),
 		c.Database.validate(),
+		c.validateReclaim(),
 		validateRules(c.Quotas, func(i int) string { return item("quotas", i) }),
 		c.validateAPIServer(),
 	)

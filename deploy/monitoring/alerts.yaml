@@ -91,6 +91,7 @@ groups:
               / quotaproxy_etcd_database_quota_bytes > 0.05
             and changes(quotaproxy_etcd_compact_revision[15m]) == 0
           )
+          unless on (job) quotaproxy_reclaim_auto == 1
         for: 2h
         labels: {severity: warning}
         annotations:
@@ -103,11 +104,20 @@ groups:
                 quotaproxy_etcd_database_bytes / quotaproxy_etcd_database_quota_bytes > 0.5
             and quotaproxy_etcd_database_in_use_bytes / quotaproxy_etcd_database_bytes < 0.5
           )
+          unless on (job) quotaproxy_reclaim_auto == 1
         for: 1h
         labels: {severity: warning}
         annotations:
           summary: "etcd's file takes {{ $value | humanizePercentage }} of its quota, and is mostly free pages."
           runbook: docs/runbook.md#quotaproxyetcdneedsdefrag
+
+      - alert: QuotaproxyReclaimBlocked
+        expr: max without (instance, pod) (quotaproxy_reclaim_blocked) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Automatic reclaiming cannot give etcd room."
+          runbook: docs/runbook.md#quotaproxyreclaimblocked
 
       - alert: QuotaproxyBrakeBlind
         expr: quotaproxy_brake_blind == 1 and quotaproxy_brake_hard == 1

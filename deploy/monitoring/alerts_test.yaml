@@ -207,6 +207,28 @@ tests:
               summary: "etcd's file takes 60% of its quota, and is mostly free pages."
               runbook: docs/runbook.md#quotaproxyetcdneedsdefrag
 
+  - name: automatic reclaiming keeps history and free pages on purpose, and says when it is blocked
+    interval: 1m
+    input_series:
+      - {series: 'quotaproxy_etcd_database_bytes{job="auto",instance="a"}', values: 60x130}
+      - {series: 'quotaproxy_etcd_database_in_use_bytes{job="auto",instance="a"}', values: 20x130}
+      - {series: 'quotaproxy_etcd_database_quota_bytes{job="auto",instance="a"}', values: 100x130}
+      - {series: 'quotaproxy_etcd_database_contents_bytes{job="auto",instance="a",part="history"}', values: 15x130}
+      - {series: 'quotaproxy_etcd_compact_revision{job="auto",instance="a"}', values: 0x130}
+      - {series: 'quotaproxy_reclaim_auto{job="auto",instance="a"}', values: 1x130}
+      - {series: 'quotaproxy_reclaim_blocked{job="auto",instance="a"}', values: 1x130}
+    alert_rule_test:
+      - {eval_time: 130m, alertname: QuotaproxyEtcdNotCompacted, exp_alerts: []}
+      - {eval_time: 130m, alertname: QuotaproxyEtcdNeedsDefrag, exp_alerts: []}
+      - {eval_time: 14m, alertname: QuotaproxyReclaimBlocked, exp_alerts: []}
+      - eval_time: 16m
+        alertname: QuotaproxyReclaimBlocked
+        exp_alerts:
+          - exp_labels: {severity: warning, job: auto}
+            exp_annotations:
+              summary: "Automatic reclaiming cannot give etcd room."
+              runbook: docs/runbook.md#quotaproxyreclaimblocked
+
   - name: a blind brake matters only in hard mode
     interval: 1m
     input_series:

@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"go.uber.org/zap"
 
+	"github.com/quotaproxy/quotaproxy/internal/database"
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
 )
 
@@ -26,6 +27,8 @@ type Options struct {
 	Draining func() bool
 	// Problems gives sentences for usage and the page to show. Nil means none.
 	Problems func() []string
+	// Reclaiming tells of automatic reclaiming. It may be nil.
+	Reclaiming *database.Journal
 	// MaxGroupSeries is the most groups that have series of their own. With 0, none has.
 	MaxGroupSeries int
 	Pprof          bool
@@ -40,6 +43,8 @@ type Handler struct {
 	walks    *turns // over every key
 	reports  *turns // of every group
 	mux      *http.ServeMux
+
+	reclaiming *database.Journal
 }
 
 // New returns a Handler.
@@ -54,6 +59,8 @@ func New(o Options) (*Handler, error) {
 		walks:    newTurns(maxWaitingWalks),
 		reports:  newTurns(maxWaitingReports),
 		mux:      http.NewServeMux(),
+
+		reclaiming: o.Reclaiming,
 	}
 	if err := o.Registry.Register(&collector{enforcer: o.Enforcer, maxGroups: o.MaxGroupSeries}); err != nil {
 		return nil, fmt.Errorf("register the group metrics: %w", err)

@@ -68,6 +68,7 @@ func (h *Handler) report(query url.Values) (api.Usage, *failure) {
 	if usage.IdleOverrides = h.enforcer.Policy().IdleOverrides(); h.problems != nil {
 		usage.Problems = h.problems()
 	}
+	usage.Reclaim = newReclaim(h.reclaiming)
 	if usage.Stale = health.Stale; health.Stale {
 		usage.StaleCause, usage.EtcdUnreachable = problem(health.Cause), !health.EtcdAnswers
 	}

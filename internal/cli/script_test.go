@@ -133,14 +133,15 @@ func (w *world) rewrite(ts *testscript.TestScript, _ bool, args []string) {
 	}
 }
 
-// rewrite-each PREFIX KEYS TIMES: puts numbered keys in turn.
+// rewrite-each PREFIX KEYS TIMES [SIZE]: puts numbered keys in turn.
 func (w *world) rewriteEach(ts *testscript.TestScript, _ bool, args []string) {
 	keys, err := strconv.Atoi(args[1])
 	ts.Check(err)
 	times, err := strconv.Atoi(args[2])
 	ts.Check(err)
+	size := append(args, "100")[3]
 	for i := range keys * times {
-		w.put(ts, false, []string{args[0] + strconv.Itoa(i%keys), "100"})
+		w.put(ts, false, []string{args[0] + strconv.Itoa(i%keys), size})
 	}
 }
 

@@ -37,6 +37,9 @@ func writeTotals(w io.Writer, usage api.Usage) {
 	if usage.Brake != nil {
 		writeBrake(w, *usage.Brake)
 	}
+	if usage.Reclaim != nil {
+		writeReclaim(w, usage.Reclaim)
+	}
 	if db != nil {
 		writeTroubles(w, db)
 	}

@@ -2,12 +2,15 @@ package database
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc/codes"
+	grpcstatus "google.golang.org/grpc/status"
 
 	"github.com/quotaproxy/quotaproxy/internal/database/plan"
 	"github.com/quotaproxy/quotaproxy/internal/proxy/upstream"
@@ -79,6 +82,21 @@ func (c *contact) status(ctx context.Context) (*pb.StatusResponse, error) {
 		status.DbSizeQuota = c.readQuota(ctx)
 	}
 	return status, nil
+}
+
+var errDefragmenting = errors.New("it is being defragmented")
+
+// explain gives the cause of a failed call as people should read it.
+func (c *contact) explain(ctx context.Context, err error) error {
+	if grpcstatus.Code(err) != codes.DeadlineExceeded {
+		return plain(err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, pageTimeout)
+	defer cancel()
+	if c.Defragmenting(ctx) {
+		return errDefragmenting
+	}
+	return errNoAnswer
 }
 
 func (c *contact) readQuota(ctx context.Context) int64 {

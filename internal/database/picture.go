@@ -84,5 +84,8 @@ func forbidden(err error) bool {
 
 // plain strips gRPC's wrapping from an error that people will read.
 func plain(err error) error {
+	if _, wrapped := status.FromError(err); !wrapped {
+		return err
+	}
 	return errors.New(strings.TrimPrefix(status.Convert(err).Message(), "quotaproxy: "))
 }

@@ -1,147 +1,159 @@
 package database
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"golang.org/x/sync/errgroup"
 
+	"github.com/quotaproxy/quotaproxy/internal/database/plan"
 	"github.com/quotaproxy/quotaproxy/internal/etcderr"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+	"github.com/quotaproxy/quotaproxy/internal/nap"
 	"github.com/quotaproxy/quotaproxy/internal/proxy/upstream"
 )
 
-// catchUpTime is how long a member may take to serve again once it has been
-// defragmented. It has the writes of that time to apply.
-const catchUpTime = time.Minute
+const (
+	// actionTimeout only keeps a member whose disk hangs from holding us for ever.
+	actionTimeout = 30 * time.Minute
+	// etcd counts a page as free two commits after the one that dropped it.
+	settlingCommits = 3
+)
 
-// Reclaimer frees what is not live in every member's file. It deletes no key.
+// Reclaimer frees what is not live in every member's file. It looks at etcd, asks
+// package plan for the next step, and takes it. It deletes no key and writes none.
 type Reclaimer struct {
-	// Revision is etcd's newest and Compacted its compact revision, as they were
-	// when the Reclaimer was made.
-	Revision, Compacted int64
+	*plan.Planner
 
-	targets []*target
-	quota   int64
+	cluster   *upstream.Cluster
+	roster    roster
+	compacted int64 // as last seen
 }
 
-// NewReclaimer reaches every member directly, and fails unless all are healthy.
-// It changes nothing. quota is for an etcd that reports none, and may be 0.
-func NewReclaimer(ctx context.Context, cluster *upstream.Cluster, quota int64) (*Reclaimer, error) {
-	targets, err := reachAll(ctx, cluster)
-	if err != nil {
-		return nil, err
-	}
-	r := &Reclaimer{targets: targets, quota: quota}
-	if err = r.checkHealth(ctx); err == nil {
-		r.Revision = r.voter().status.Header.Revision
-		r.Compacted, err = compactRevision(ctx, r.voter().direct, 0)
-	}
-	if err != nil {
-		r.Close()
-		return nil, err
-	}
-	return r, nil
+// NewReclaimer returns a Reclaimer with cluster's own credentials.
+func NewReclaimer(cluster *upstream.Cluster) *Reclaimer {
+	return &Reclaimer{Planner: plan.New(), cluster: cluster, roster: roster{cluster: cluster, contacts: map[uint64]*contact{}}}
 }
 
 // Close hangs up.
-func (r *Reclaimer) Close() { hangUp(r.targets) }
+func (r *Reclaimer) Close() { r.roster.keep(func(uint64, *contact) bool { return false }) }
 
-func (r *Reclaimer) voter() *target {
-	return r.targets[slices.IndexFunc(r.targets, func(t *target) bool { return !t.IsLearner })]
+// Deed is a step that has been taken.
+type Deed struct {
+	plan.Step
+	At   time.Time
+	Size int64 // of the member's file after a defragmentation
+	Err  error
 }
 
-func (r *Reclaimer) checkHealth(ctx context.Context) error {
-	for _, t := range r.targets {
-		if err := t.awaitHealth(ctx, 0); err != nil {
-			return err
+// String tells the deed in a printable sentence with no full stop.
+func (d Deed) String() string {
+	switch {
+	case d.Err != nil:
+		return "Failed to " + keyspace.Escape([]byte(d.Err.Error()))
+	case d.Action == plan.Defragment:
+		return fmt.Sprintf("Defragmented %s from %s to %s", d.Member.Printable(), keyspace.FormatSize(d.Member.Size), keyspace.FormatSize(d.Size))
+	case d.Action == plan.Disarm:
+		return "Disarmed the NOSPACE alarm"
+	}
+	return fmt.Sprintf("Compacted to revision %d", d.Revision)
+}
+
+// Run takes steps toward the goal until none is left or one fails, and tells of
+// each deed. It returns its last look at etcd, and why it stopped there.
+func (r *Reclaimer) Run(ctx context.Context, goal plan.Goal, quota int64, tell func(Deed)) (plan.Etcd, plan.Step, error) {
+	for {
+		etcd := r.Look(ctx, quota)
+		if ctx.Err() != nil {
+			return etcd, plan.Step{}, ctx.Err()
+		}
+		step := r.Next(etcd, goal)
+		if step.Action == plan.Wait && !step.Passing() {
+			return etcd, step, nil
+		}
+		if deed, told := r.take(ctx, etcd, step); deed.Err != nil {
+			return etcd, step, deed.Err
+		} else if told {
+			tell(deed)
 		}
 	}
-	return nil
 }
 
-// Files returns the members' files, the leader's last.
-func (r *Reclaimer) Files() []File {
-	var files []File
-	for _, t := range leaderLast(r.targets) {
-		files = append(files, r.file(t))
-	}
-	return files
-}
-
-func (r *Reclaimer) file(t *target) File {
-	return File{
-		Member: nameOf(t.Member), Endpoint: t.direct.endpoint, Leader: t.leads(), Learner: t.IsLearner,
-		Bytes: t.status.DbSize, InUseBytes: t.status.DbSizeInUse, QuotaBytes: quotaOf(t.status, r.quota),
-	}
-}
-
-func leaderLast(targets []*target) (ordered []*target) {
-	for _, leads := range []bool{false, true} {
-		for _, t := range targets {
-			if t.leads() == leads {
-				ordered = append(ordered, t)
-			}
+// take carries out a step, and reports whether that is worth telling.
+func (r *Reclaimer) take(ctx context.Context, etcd plan.Etcd, step plan.Step) (deed Deed, told bool) {
+	deed.Step = step
+	if step.Action == plan.Wait {
+		pause := time.Second
+		if step.Passing() {
+			pause /= 4
 		}
+		// Replicas that looked in step would both defragment the same member.
+		nap.For(ctx, pause/2+rand.N(pause))
+		return deed, false
 	}
-	return ordered
+	ctx, cancel := context.WithTimeout(ctx, actionTimeout)
+	defer cancel()
+	switch step.Action {
+	case plan.Defragment:
+		if !step.By.IsZero() && time.Now().After(step.By) {
+			return deed, false
+		}
+		deed.Size, deed.Err = r.defragment(ctx, step.Member)
+	case plan.Disarm:
+		deed.Err = r.disarm(ctx, etcd)
+	default:
+		deed.Err = r.compact(ctx, etcd, step.Revision)
+	}
+	deed.At = time.Now()
+	r.Did(step, deed.Size, deed.Err, deed.At)
+	return deed, step.Action != plan.Settle || deed.Err != nil
 }
 
-// NoSpace reports whether the NOSPACE alarm was raised at the last health check.
-func (r *Reclaimer) NoSpace() bool {
-	return slices.Contains(alarmsIn(r.voter().status), pb.AlarmType_NOSPACE.String())
-}
-
-// Compact drops the history up to revision, and returns once every member has
-// freed it. A member that was defragmented sooner would copy what is about to go.
+// compact drops the history up to revision, and returns once that shows in the
+// size of every healthy member. It leaves kube-apiserver's compact_rev_key alone.
 //
-// Only the member that is asked waits for its own work, so each is asked. The
-// later ones answer that the revision is compacted, but they too wait first.
-func (r *Reclaimer) Compact(ctx context.Context, revision int64) error {
-	if err := r.checkHealth(ctx); err != nil {
-		return err
+// Only the member that is asked waits for its own work, so each is asked. All but
+// the first answer that the revision is compacted, but they too wait, and then
+// commit. Those commits are what makes an idle etcd count its free pages again.
+func (r *Reclaimer) compact(ctx context.Context, etcd plan.Etcd, revision int64) error {
+	var asking errgroup.Group
+	for _, m := range slices.DeleteFunc(etcd.Voters(), func(m plan.Member) bool { return !m.Healthy() }) {
+		asking.Go(func() error {
+			for range settlingCommits {
+				_, err := pb.NewKVClient(r.roster.contacts[m.ID]).Compact(ctx, &pb.CompactionRequest{Revision: revision, Physical: true})
+				if err != nil && !etcderr.Is(err, rpctypes.ErrCompacted) {
+					return fmt.Errorf("compact member %s: %w", m.Name, plain(err))
+				}
+			}
+			return nil
+		})
 	}
-	for _, t := range r.targets {
-		if t.IsLearner {
-			continue
-		}
-		_, err := pb.NewKVClient(t.direct).Compact(ctx, &pb.CompactionRequest{Revision: revision, Physical: true})
-		if err != nil && !etcderr.Is(err, rpctypes.ErrCompacted) {
-			return fmt.Errorf("compact member %s: %w", nameOf(t.Member), plain(err))
-		}
-	}
-	return nil
+	return asking.Wait()
 }
 
-// Defragment rewrites each member's file without its free pages, and calls done
-// after each. A member serves nothing meanwhile, so they go one at a time and
-// only while all are healthy. The leader goes last: its pause may stop all writes.
-func (r *Reclaimer) Defragment(ctx context.Context, done func(before, after File)) error {
-	left := slices.DeleteFunc(slices.Clone(r.targets), func(t *target) bool { return t.IsLearner })
-	for len(left) > 0 {
-		if err := r.checkHealth(ctx); err != nil {
-			return err
-		}
-		left = leaderLast(left) // the leader may have changed
-		t := left[0]
-		before := r.file(t)
-		if _, err := pb.NewMaintenanceClient(t.direct).Defragment(ctx, &pb.DefragmentRequest{}); err != nil {
-			return fmt.Errorf("defragment member %s: %w", before.Member, plain(err))
-		}
-		if err := t.awaitHealth(ctx, catchUpTime); err != nil {
-			return err
-		}
-		done(before, r.file(t))
-		left = left[1:]
+// defragment uses the very connection on which the member was checked.
+func (r *Reclaimer) defragment(ctx context.Context, m plan.Member) (size int64, err error) {
+	to := r.roster.contacts[m.ID]
+	var status *pb.StatusResponse
+	if _, err = pb.NewMaintenanceClient(to).Defragment(ctx, &pb.DefragmentRequest{}); err == nil {
+		status, err = to.status(ctx)
 	}
-	return r.checkHealth(ctx)
+	if err != nil {
+		return 0, fmt.Errorf("defragment member %s: %w", m.Name, plain(err))
+	}
+	return status.DbSize, nil
 }
 
-// Disarm clears every member's NOSPACE alarm, and no other.
-func (r *Reclaimer) Disarm(ctx context.Context) error {
-	maintenance := pb.NewMaintenanceClient(r.voter().direct)
+// disarm clears every member's NOSPACE alarm, and no other.
+func (r *Reclaimer) disarm(ctx context.Context, etcd plan.Etcd) error {
+	maintenance := pb.NewMaintenanceClient(r.voter(etcd))
 	raised, err := maintenance.Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_GET})
 	for _, alarm := range raised.GetAlarms() {
 		if err == nil && alarm.Alarm == pb.AlarmType_NOSPACE {
@@ -150,6 +162,29 @@ func (r *Reclaimer) Disarm(ctx context.Context) error {
 	}
 	if err != nil {
 		return fmt.Errorf("disarm the alarm: %w", plain(err))
+	}
+	return nil
+}
+
+// voter returns the way to a healthy voting member. Halt ensures that there is one.
+func (r *Reclaimer) voter(etcd plan.Etcd) *contact {
+	voters := etcd.Voters()
+	return r.roster.contacts[voters[slices.IndexFunc(voters, plan.Member.Healthy)].ID]
+}
+
+var errNotRoot = errors.New("with auth on, reclaiming needs etcd's root role")
+
+// CheckRoot fails if etcd would not let us take every step. Only root may list
+// the users, which changes nothing.
+func (r *Reclaimer) CheckRoot(ctx context.Context, etcd plan.Etcd) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	_, err := pb.NewAuthClient(r.voter(etcd)).UserList(ctx, &pb.AuthUserListRequest{})
+	switch {
+	case forbidden(err):
+		return fmt.Errorf("%w; run: etcdctl user grant-role %s root", errNotRoot, cmp.Or(r.cluster.User(), "USER"))
+	case err != nil:
+		return fmt.Errorf("ask etcd for our rights: %w", plain(err))
 	}
 	return nil
 }

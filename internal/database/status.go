@@ -1,5 +1,6 @@
 // Package database looks after etcd's file: Sampler reads how full it is on
-// every member, and Reclaimer frees what is not live.
+// every member, and Reclaimer frees what is not live, for the reclaim command and
+// for Automate. Package plan makes its decisions.
 //
 // A member is reached at a configured endpoint if one leads to it, and otherwise
 // at the URLs that it advertises. An endpoint may be a load balancer, and several

@@ -14,7 +14,7 @@ import (
 )
 
 // liveSettings take effect on a reload, besides the rules.
-var liveSettings = []string{"database.mode", "database.quota", "database.tight_at", "log.level", "replicas", "when_stale"}
+var liveSettings = []string{"database.mode", "database.quota", "database.reclaim.auto", "database.reclaim.keep", "database.tight_at", "log.level", "replicas", "when_stale"}
 
 // clockSlack allows for the clock of whoever wrote a temporary entry.
 const clockSlack = time.Minute

@@ -58,7 +58,7 @@ func (s *Server) startAdmin() error {
 		return fmt.Errorf("admin.tls: %w", err)
 	}
 	handler, err := admin.New(admin.Options{
-		Enforcer: s.enforcer, Registry: s.registry, Draining: s.draining.Load, Problems: s.problems,
+		Enforcer: s.enforcer, Registry: s.registry, Draining: s.draining.Load, Problems: s.problems, Reclaiming: s.reclaiming,
 		MaxGroupSeries: cfg.MaxGroupSeries, Pprof: cfg.Pprof, Log: s.Log,
 	})
 	if err != nil {

@@ -18,6 +18,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/quotaproxy/quotaproxy/config"
+	"github.com/quotaproxy/quotaproxy/internal/database"
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
 	"github.com/quotaproxy/quotaproxy/internal/nap"
 	"github.com/quotaproxy/quotaproxy/internal/proxy/upstream"
@@ -41,6 +42,8 @@ type Server struct {
 	registry *prometheus.Registry
 	etcd     *upstream.Cluster
 	enforcer *enforce.Enforcer
+
+	reclaiming *database.Journal
 
 	sources     sources
 	metrics     reloadMetrics
@@ -70,7 +73,7 @@ func Start(o Options) (*Server, error) {
 	s.sources.config, s.metrics = o.Config, newReloadMetrics(s.registry)
 	s.exportSettings()
 	s.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	for _, start := range []func() error{s.connect, s.startLedger, s.startFile, s.startAdmin, s.startKube, s.startProxy} {
+	for _, start := range []func() error{s.connect, s.startLedger, s.startFile, s.startReclaim, s.startAdmin, s.startKube, s.startProxy} {
 		if err := start(); err != nil {
 			s.Stop()
 			return nil, err

@@ -27,6 +27,8 @@ type Usage struct {
 	// History and Brake are nil unless a proxy answers.
 	History *History `json:"history,omitempty"`
 	Brake   *Brake   `json:"brake,omitempty"`
+	// Reclaim is nil unless the proxy reclaims by itself.
+	Reclaim *Reclaim `json:"reclaim,omitempty"`
 	// SpanningReads is the reads that lie in no one group.
 	SpanningReads Load `json:"spanning_reads,omitzero"`
 	// WatchedSeconds is how far back the proxy's memory goes, and UnwatchedSeconds

@@ -3,6 +3,7 @@
 import {attributed, byId, el, keyed, show} from "./dom.js";
 import {count, duration, percent, plural, size} from "./format.js";
 import {groupLink, link, quiet, stack, tile} from "./parts.js";
+import {reclaimTiles} from "./reclaim.js";
 
 const contributors = 5;
 
@@ -66,5 +67,5 @@ function refusalsTile(usage) {
 }
 
 export function showTotals(usage) {
-  show(byId("summary"), fileTile(usage), contributorsTile(usage), el("div", "sums", limitsTile(usage), refusalsTile(usage)));
+  show(byId("summary"), fileTile(usage), contributorsTile(usage), el("div", "sums", limitsTile(usage), refusalsTile(usage)), ...reclaimTiles(usage));
 }

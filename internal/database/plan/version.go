@@ -15,3 +15,17 @@ func (v Version) Before(major, minor, patch int) bool {
 	_, err := fmt.Sscanf(string(v), "%d.%d.%d", &parts[0], &parts[1], &parts[2])
 	return err != nil || slices.Compare(parts, []int{major, minor, patch}) < 0
 }
+
+const safeVersions = "3.4.38, 3.5.23 or 3.6.5"
+
+// defragmentsSafely is false for the releases in which a defragmentation that
+// races a raft snapshot can corrupt the member.
+func (v Version) defragmentsSafely() bool {
+	switch {
+	case v.Before(3, 5, 0):
+		return !v.Before(3, 4, 38)
+	case v.Before(3, 6, 0):
+		return !v.Before(3, 5, 23)
+	}
+	return !v.Before(3, 6, 5)
+}
