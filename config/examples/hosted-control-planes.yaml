@@ -9,7 +9,6 @@ tls:
   cert_file: /etc/quotaproxy/tls/server.crt
   key_file: /etc/quotaproxy/tls/server.key
   client_ca_file: /etc/quotaproxy/tls/clients-ca.crt
-data_dir: /var/lib/quotaproxy
 
 etcd:
   endpoints:
@@ -23,11 +22,6 @@ etcd:
   forward:
     identity: client  # etcd tells the control planes apart by CN
     certs_dir: /etc/quotaproxy/clients
-
-# While etcd is nearly full, hold back the heaviest groups and let the rest write.
-database:
-  mode: hard
-  #quota: 8GiB  # etcd's --quota-backend-bytes: needed before etcd 3.6
 
 quotas:
   # clusters/c1: what one control plane may hold.

@@ -7,7 +7,6 @@ tls:
   cert_file: /etc/kubernetes/pki/etcd/server.crt
   key_file: /etc/kubernetes/pki/etcd/server.key
   client_ca_file: /etc/kubernetes/pki/etcd/ca.crt
-data_dir: /var/lib/quotaproxy
 
 etcd:
   endpoints: ["https://127.0.0.1:2379"]
@@ -17,11 +16,6 @@ etcd:
     key_file: /etc/kubernetes/pki/apiserver-etcd-client.key
   forward:
     identity: shared  # kube-apiserver is the only client
-
-# While etcd is nearly full, hold back the heaviest groups and let the rest write.
-database:
-  mode: hard
-  #quota: 8GiB  # etcd's --quota-backend-bytes: needed before etcd 3.6
 
 quotas:
   # namespaces/team-a holds every resource type, custom ones too. Its events go

@@ -8,7 +8,6 @@ tls:
   cert_file: /etc/quotaproxy/tls/server.crt
   key_file: /etc/quotaproxy/tls/server.key
   client_ca_file: /etc/quotaproxy/tls/clients-ca.crt
-data_dir: /var/lib/quotaproxy  # a checkpoint makes restarts quicker
 
 etcd:
   endpoints:
@@ -22,11 +21,6 @@ etcd:
   forward:
     identity: client
     certs_dir: /etc/quotaproxy/clients  # CN.crt and CN.key for each client
-
-# While etcd is nearly full, hold back the heaviest groups and let the rest write.
-database:
-  mode: hard
-  #quota: 8GiB  # etcd's --quota-backend-bytes: needed before etcd 3.6
 
 quotas:
   # One group over two prefixes.

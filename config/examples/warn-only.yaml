@@ -7,11 +7,6 @@ etcd:
 log:
   format: console
 
-# Logs who would be held back while etcd is nearly full.
-database:
-  mode: warn
-  #quota: 8GiB  # etcd's --quota-backend-bytes: needed before etcd 3.6
-
 quotas:
   # One group for each first segment of a key: apps/billing, apps/search.
   - name: apps

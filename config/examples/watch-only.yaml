@@ -3,13 +3,9 @@
 version: 1
 
 listen: off
-data_dir: /var/lib/quotaproxy  # keeps the week's figures across restarts
 
 etcd:
   endpoints: ["http://127.0.0.1:2379"]
-
-# Before etcd 3.6, the brake's figures need etcd's --quota-backend-bytes.
-#database: {quota: 8GiB}
 
 quotas:
   # A limit is optional. With one, the writes that hard mode would have refused

@@ -21,15 +21,10 @@ etcd:
   forward:
     identity: shared
 
-# In hard mode, no namespace can fill etcd with old revisions or small objects.
-database:
-  mode: warn
-  #quota: 2GiB  # etcd's --quota-backend-bytes: needed before etcd 3.6
-
 quotas:
   - name: namespaces
     kubernetes: {prefix: /registry, per: namespace}
-    mode: warn
+    mode: warn  # hard refuses at the limit, and keeps any namespace from filling etcd
     max_bytes: 200MiB
 
   # Shows a runaway resource type, cluster-scoped ones included.

@@ -18,13 +18,12 @@ import (
 
 // suggestion is the part of a configuration file that can be told from usage.
 type suggestion struct {
-	Database  config.Database `json:"database" yaml:"database"`
-	Quotas    []config.Rule   `json:"quotas" yaml:"quotas"`
-	APIServer *struct{}       `json:"apiserver,omitempty" yaml:"apiserver,omitempty"`
+	Quotas    []config.Rule `json:"quotas" yaml:"quotas"`
+	APIServer *struct{}     `json:"apiserver,omitempty" yaml:"apiserver,omitempty"`
 }
 
 func newSuggestion(rules []keyspace.Rule) suggestion {
-	s := suggestion{Database: config.Database{Mode: keyspace.Warn.String()}, Quotas: config.NewRules(rules)}
+	s := suggestion{Quotas: config.NewRules(rules)}
 	if slices.ContainsFunc(rules, func(r keyspace.Rule) bool { return r.ReadsLabels() }) {
 		s.APIServer = &struct{}{} // labels come from there
 	}
@@ -32,7 +31,7 @@ func newSuggestion(rules []keyspace.Rule) suggestion {
 }
 
 func (s suggestion) write(w io.Writer) {
-	fmt.Fprintln(w, "# With database.mode hard, the heaviest groups are held back before etcd fills.")
+	fmt.Fprintln(w, "# mode: hard enforces a rule, and also holds back whoever would fill etcd.")
 	encoder := yaml.NewEncoder(w)
 	encoder.SetIndent(2)
 	_ = encoder.Encode(s) // show reports a failed write

@@ -15,7 +15,6 @@ import (
 const (
 	headroom      = 2
 	leastLimit    = 1 << 20
-	plainReserve  = 64 << 10
 	mostPrefixes  = 20
 	mostOverrides = 10
 	leastTenants  = 3
@@ -32,7 +31,7 @@ func Suggest(index *accounting.Index) (Suggestion, error) {
 	clusters, taken := findClusters(index), names{}
 	suggested := clusterRules(clusters, keyspace.PerNamespace, taken)
 	plain := func(name, prefix string) keyspace.Rule {
-		return keyspace.Rule{Name: taken.claim(name), Prefixes: []string{prefix}, Settings: keyspace.Settings{Reserve: new(int64(plainReserve))}}
+		return keyspace.Rule{Name: taken.claim(name), Prefixes: []string{prefix}}
 	}
 	for _, node := range topPrefixes(index, clusters) {
 		prefix := string(node.Path)

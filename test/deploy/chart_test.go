@@ -106,6 +106,16 @@ func TestChartConfigurations(t *testing.T) {
 	}
 }
 
+// replicas: 1 would tell the old and the new pod of a rollout that each is alone,
+// and database.mode would keep a hard rule from turning the brake on.
+func TestChartLeavesTheSafeDefaults(t *testing.T) {
+	t.Parallel()
+	got, want := render(t, leastValues, "replicas: 1").config(t), config.Default()
+	if got.Replicas != want.Replicas || got.Database != want.Database {
+		t.Errorf("the chart sets replicas: %d and database: %+v", got.Replicas, got.Database)
+	}
+}
+
 func TestChartGrantsOnlyTheRightsInUse(t *testing.T) {
 	t.Parallel()
 	const common = "[namespaces][list watch] [events][create]"

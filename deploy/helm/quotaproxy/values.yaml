@@ -3,7 +3,7 @@ image: ""
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The number of pods, and the configuration's "replicas".
+# The number of pods.
 replicas: 2
 
 # Watch etcd from beside it: no client port, no Service for clients, and nothing
@@ -19,9 +19,6 @@ dataClaim: ""
 config:
   etcd:
     endpoints: []  # required
-  database:
-    mode: warn  # hard holds the heaviest groups back while etcd is nearly full
-    # quota: 8GiB  # etcd's --quota-backend-bytes: needed before etcd 3.6
   quotas: []
 
 # Names of Secrets in the release's namespace. Only the listed keys are mounted.

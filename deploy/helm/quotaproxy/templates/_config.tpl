@@ -37,7 +37,8 @@ unless VALUE is empty. It fails with ADVICE if the user has set it.
 {{- include "quotaproxy.own" (list $config "admin.listen" ":23791" "remove it") }}
 {{- include "quotaproxy.own" (list $config "admin.tls" "" "the probes need plain HTTP; use networkPolicy.adminFrom") }}
 {{- include "quotaproxy.own" (list $config "data_dir" "" "remove it") }}
-{{- include "quotaproxy.own" (list $config "replicas" .Values.replicas "set replicas") }}
+{{- /* A single pod has company during a rollout, so it is left to find out. */}}
+{{- include "quotaproxy.own" (list $config "replicas" (ternary .Values.replicas "" (gt (int .Values.replicas) 1)) "set replicas") }}
 {{- include "quotaproxy.own" (list $config "apiserver.webhook.listen" (ternary ":23792" "" .Values.webhook.enabled) "set webhook.enabled") }}
 {{- range $name, $settings := include "quotaproxy.secretSettings" . | fromYaml }}
   {{- range $key, $setting := $settings }}
