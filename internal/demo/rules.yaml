@@ -1,5 +1,3 @@
-database:
-  mode: hard
 quotas:
   - name: tenants
     prefixes: ["/t/{tenant}/"]
