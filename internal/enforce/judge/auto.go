@@ -18,6 +18,7 @@ import (
 //
 //   - When such a call is late, the busy group's seats are cut to 0.7, once a round trip.
 //     One late call may be a hiccup, so it takes two, close together, to bring a limit on.
+//     While all are late, the cut is as deep as the model says it must be, down to a quarter.
 //   - Each that is prompt gives a tenth of a seat back. The two balance when about one
 //     call in a hundred or fewer is late.
 //   - The limit is lifted once it holds nothing back, or there is nobody to hurt.
@@ -36,6 +37,7 @@ const (
 
 	fewestSeats = 8
 	cutTo       = 0.7
+	deepestCut  = 0.25
 	givenBack   = 0.1
 	liftAfter   = 2 * time.Second
 	suspectFor  = 10 // prompt calls
@@ -60,12 +62,13 @@ type tuner struct {
 
 // tuning is one group's state.
 type tuning struct {
-	limit     float64       // 0 for none
-	cause     time.Duration // the delay that brought the limit on
-	cutAt     time.Time     // of the last late call that counted
-	suspected int           // for so many more calls, a late one brings a limit on
-	neededAt  time.Time     // when a quieter group last had a call answered
-	listed    bool          // as busy
+	limit      float64       // 0 for none
+	cause      time.Duration // the delay that brought the limit on
+	cutAt      time.Time     // of the last late call that counted
+	takenAtCut int64
+	suspected  int       // for so many more calls, a late one brings a limit on
+	neededAt   time.Time // when a quieter group last had a call answered
+	listed     bool      // as busy
 
 	peak, lastPeak int64 // of the demand, in this period and the one before
 	periodEnds     time.Time
@@ -76,17 +79,15 @@ type tuning struct {
 
 // calm is what a small call takes while no group crowds etcd.
 type calm struct {
-	usual time.Duration // 0 before the first call
+	known bool // usual is no longer a guess
+	usual time.Duration
 	rare  time.Duration // a quarter more than what one call in a hundred exceeds
 }
 
 func (c *calm) allowed() time.Duration { return max(c.usual+margin, 2*c.usual, c.rare) }
 
 func (c *calm) learn(delay time.Duration, crowded bool) {
-	if c.usual == 0 || delay < c.usual {
-		c.usual = max(delay, 1)
-	}
-	if crowded {
+	if c.usual = min(c.usual, delay); crowded {
 		return
 	}
 	// Steps up that are a hundred times those down settle on the 99th percentile.
@@ -137,8 +138,14 @@ func (j *Judge) Answered(c *Call) {
 	if c.writes {
 		etcd = &t.writes
 	}
-	late := delay > etcd.allowed() && etcd.usual > 0
 	crowded := !t.crowdedAt.Before(c.seatedAt) || slices.ContainsFunc(t.busy, (*seats).crowds)
+	if !etcd.known && (c.early || !crowded) {
+		etcd.usual, etcd.known = delay, true
+	} else if !etcd.known {
+		// This call has met a flood. A guess that is too low corrects itself, and one that is too high may not.
+		etcd.usual = max(t.reads.usual, t.writes.usual)
+	}
+	late := delay > etcd.allowed()
 	etcd.learn(delay, crowded)
 
 	own := c.demand(j)
@@ -154,14 +161,15 @@ func (j *Judge) Answered(c *Call) {
 			continue
 		}
 		was := int(s.limit)
-		s.neededAt = j.now
+		if s.neededAt = j.now; !late {
+			s.suspected = max(s.suspected-1, 0)
+		}
 		switch {
 		case !crowded && s.cause <= etcd.allowed(): // etcd is as slow without this group
 			s.limit = 0
 		case late:
-			s.cut(c, delay, demand, own, j.now)
+			s.cut(c, delay, etcd.allowed(), demand, own, j.now)
 		case s.limit == 0:
-			s.suspected = max(s.suspected-1, 0)
 		case s.limit < float64(demand):
 			s.limit += givenBack
 		default:
@@ -174,16 +182,25 @@ func (j *Judge) Answered(c *Call) {
 }
 
 // cut follows a late call, of a group whose demand is own.
-func (s *seats) cut(c *Call, delay time.Duration, demand, own int64, now time.Time) {
+func (s *seats) cut(c *Call, delay, allowed time.Duration, demand, own int64, now time.Time) {
 	if c.seatedAt.Before(s.cutAt) { // it tells nothing new
 		return
 	}
-	switch s.cutAt = now; {
-	case s.limit > 0:
-		s.limit = max(cutTo*min(s.limit, float64(demand)), fewestSeats, min(s.limit, float64(own)))
-	case s.suspected > 0:
-		s.limit, s.cause = max(cutTo*float64(demand), fewestSeats), delay
+	seats := float64(demand)
+	if s.limit > 0 {
+		seats = min(s.limit, seats)
 	}
+	next := cutTo * seats
+	if s.suspected == suspectFor { // the call before was late too, and this one met what was taken then
+		next = min(next, max(float64(s.takenAtCut)*float64(allowed)/float64(delay), deepestCut*seats))
+	}
+	if s.limit == 0 {
+		s.cause = delay
+	}
+	if s.limit > 0 || s.suspected > 0 {
+		s.limit = max(next, fewestSeats, min(seats, float64(own)))
+	}
+	s.cutAt, s.takenAtCut = now, s.taken
 	s.suspected = suspectFor
 }
 

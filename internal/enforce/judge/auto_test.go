@@ -122,11 +122,12 @@ func TestAutomaticSeatsProtectAQuietTenant(t *testing.T) {
 	late := quietTenant
 	late.from = time.Second
 	for name, q := range map[string]queueing{
-		"small puts":                {steady(ms), time.Second, 4 * time.Second, []tenant{quietTenant, flood(512, 1000)}},
-		"large calls":               {steady(ms), time.Second, 4 * time.Second, []tenant{quietTenant, flood(64, 1<<20)}},
-		"two floods":                {steady(ms), time.Second, 4 * time.Second, []tenant{quietTenant, flood(256, 1000), {name: "other", clients: 256}}},
-		"a flood that came earlier": {steady(ms), 2 * time.Second, 5 * time.Second, []tenant{late, flood(512, 1000)}},
-		"far from etcd":             {steady(10 * ms), time.Second, 4 * time.Second, []tenant{quietTenant, flood(512, 1000)}},
+		"small puts":                  {steady(ms), 500 * ms, 3 * time.Second, []tenant{quietTenant, flood(512, 1000)}},
+		"large calls":                 {steady(ms), 500 * ms, 3 * time.Second, []tenant{quietTenant, flood(64, 1<<20)}},
+		"two floods":                  {steady(ms), 500 * ms, 3 * time.Second, []tenant{quietTenant, flood(256, 1000), {name: "other", clients: 256}}},
+		"a flood that came earlier":   {steady(ms), 1500 * ms, 4 * time.Second, []tenant{late, flood(512, 1000)}},
+		"one of large calls that did": {steady(ms), 1500 * ms, 4 * time.Second, []tenant{late, flood(256, 200_000)}},
+		"far from etcd":               {steady(10 * ms), 500 * ms, 3 * time.Second, []tenant{quietTenant, flood(512, 1000)}},
 	} {
 		for seed := range uint64(2) {
 			auto, unlimited := q.play(t, seed, keyspace.AutoSeats), q.play(t, seed, keyspace.NoLimit)

@@ -34,6 +34,7 @@ type Call struct {
 	seq      uint64
 	seated   int       // how many of its visits have their seats
 	auto     bool      // some visit is
+	early    bool      // no group was busy when it got its seats
 	underWay bool      // it has all its seats,
 	seatedAt time.Time // since then
 }

@@ -93,7 +93,8 @@ func (j *Judge) seat(c *Call) bool {
 		}
 		j.take(c, v)
 	}
-	if c.underWay, c.seatedAt = true, j.now; !c.auto {
+	c.underWay, c.seatedAt, c.early = true, j.now, len(j.tuner.busy) == 0
+	if !c.auto {
 		j.tuner.others.taken++
 		j.tuner.others.demand(j.now)
 	}
