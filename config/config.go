@@ -29,7 +29,7 @@ type Config struct {
 	// Replicas is how many proxies carry writes to this etcd. With 0, each proxy
 	// learns from its watch whether it is alone.
 	Replicas int `json:"replicas" yaml:"replicas"`
-	// WhenStale is "allow" or "reject".
+	// WhenStale is "estimate", "allow" or "reject".
 	WhenStale string `json:"when_stale" yaml:"when_stale"`
 	// AuditInterval is the time between checks of the ledger against a scan. 0 means never.
 	AuditInterval time.Duration `json:"audit_interval" yaml:"audit_interval"`
@@ -134,7 +134,7 @@ type Webhook struct {
 func Default() *Config {
 	return &Config{
 		Listen:          "127.0.0.1:23790",
-		WhenStale:       "allow",
+		WhenStale:       "estimate",
 		AuditInterval:   6 * time.Hour,
 		ShutdownTimeout: 10 * time.Second,
 		Limits:          Limits{MaxConnections: 50000, MaxStreams: 10000, MaxCalls: 100000, MaxReplyMemory: 256 << 20, MaxRequestBytes: 64 << 20, MaxTxnDepth: 128},

@@ -17,7 +17,7 @@ func (c *Config) validate() error {
 		checkURLs("advertise_urls", c.AdvertiseURLs),
 		c.TLS.validate("tls"),
 		checkPositive("replicas", cmp.Or(c.Replicas, 1)),
-		choose("when_stale", &c.WhenStale, "allow", "reject"),
+		choose("when_stale", &c.WhenStale, "estimate", "allow", "reject"),
 		c.Limits.validate(),
 		checkListen("admin.listen", c.Admin.Listen),
 		c.checkDistinctListeners(),

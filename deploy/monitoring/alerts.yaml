@@ -214,6 +214,14 @@ groups:
           summary: "{{ $labels.instance }} cannot catch up with etcd, so when_stale decides its writes."
           runbook: docs/runbook.md#quotaproxyledgerstale
 
+      - alert: QuotaproxyLimitsUnchecked
+        expr: quotaproxy_ledger_unchecked == 1 unless quotaproxy_watch_only == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is stale and has no estimate, so it lets all growth through."
+          runbook: docs/runbook.md#quotaproxylimitsunchecked
+
       - alert: QuotaproxyLedgerDrift
         expr: increase(quotaproxy_ledger_audits_total{result="repaired"}[1h]) > 0
         labels: {severity: warning}

@@ -419,6 +419,23 @@ tests:
               summary: "a cannot catch up with etcd, so when_stale decides its writes."
               runbook: docs/runbook.md#quotaproxyledgerstale
 
+  - name: a minute with no estimate fires, unless the proxy only watches
+    interval: 30s
+    input_series:
+      - {series: 'quotaproxy_ledger_unchecked{instance="a"}', values: 1x10}
+      - {series: 'quotaproxy_ledger_unchecked{instance="b"}', values: 1 0x10}
+      - {series: 'quotaproxy_ledger_unchecked{instance="c"}', values: 1x10}
+      - {series: 'quotaproxy_watch_only{instance="c"}', values: 1x10}
+    alert_rule_test:
+      - {eval_time: 30s, alertname: QuotaproxyLimitsUnchecked, exp_alerts: []}
+      - eval_time: 2m
+        alertname: QuotaproxyLimitsUnchecked
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations:
+              summary: "a is stale and has no estimate, so it lets all growth through."
+              runbook: docs/runbook.md#quotaproxylimitsunchecked
+
   - name: a repair fires; clean audits do not
     interval: 1m
     input_series:

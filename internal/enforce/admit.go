@@ -106,9 +106,8 @@ func (e *Enforcer) lookUp(ctx context.Context, t *judge.Ticket) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, judge.StaleWait)
 	defer cancel()
-	t.LookUp(func(key []byte) (accounting.Entry, error) {
-		entry, _, err := source.Stat(ctx, key)
-		return entry, err
+	t.LookUp(func(start, end []byte, visit func([]byte, accounting.Entry) bool) error {
+		return source.Walk(ctx, start, end, visit)
 	})
 }
 

@@ -217,8 +217,8 @@ func TestHottestFindsOneKeyAmongMany(t *testing.T) {
 type idleSource struct{}
 
 func (idleSource) Head(context.Context) (int64, error) { return 0, nil }
-func (idleSource) Stat(context.Context, []byte) (accounting.Entry, bool, error) {
-	return accounting.Entry{}, false, nil
+func (idleSource) Walk(context.Context, []byte, []byte, func([]byte, accounting.Entry) bool) error {
+	return nil
 }
 
 // BenchmarkAdmit is a Kubernetes update's whole way: admission, the reply, the event.

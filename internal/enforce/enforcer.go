@@ -21,16 +21,17 @@ type Source interface {
 	// Head returns a revision beside an error if etcd answered, but from another
 	// history than the ledger's.
 	Head(ctx context.Context) (int64, error)
-	Stat(ctx context.Context, key []byte) (accounting.Entry, bool, error)
+	// Walk is a judge.Walk.
+	Walk(ctx context.Context, start, end []byte, visit func(key []byte, entry accounting.Entry) bool) error
 }
 
 // Options configures an Enforcer.
 type Options struct {
-	Rules           *keyspace.Rules
-	WatchOnly       bool        // there is no client port
-	Replicas        int         // proxies in front of the same etcd; 0 if that is not known
-	RejectWhenStale bool        // false lets growth through
-	Log             *zap.Logger // nil logs nothing
+	Rules     *keyspace.Rules
+	WatchOnly bool // there is no client port
+	Replicas  int  // proxies in front of the same etcd; 0 if that is not known
+	WhenStale StalePolicy
+	Log       *zap.Logger // nil logs nothing
 	// Sample asks etcd's members about their files. Without it there is no brake.
 	Sample func(context.Context) accounting.Database
 	Moving func() bool // whether the proxy may be changing etcd members; nil means never
@@ -98,7 +99,7 @@ func New(o Options) *Enforcer {
 	e.life, e.stop = context.WithCancel(context.Background())
 	e.with(func(j *judge.Judge) { j.SetPolicy(keyspace.Policy{Rules: o.Rules, WatchOnly: o.WatchOnly}, nil) })
 	e.SetReplicas(o.Replicas)
-	e.SetStalePolicy(o.RejectWhenStale)
+	e.SetStalePolicy(o.WhenStale)
 	return e
 }
 

@@ -17,6 +17,15 @@ type (
 	Refusal = judge.Refusal
 	// Unavailable is a write that could not be judged in time.
 	Unavailable = judge.Unavailable
+	// StalePolicy says what happens to growth while the ledger is stale.
+	StalePolicy = judge.StalePolicy
+)
+
+// The values of when_stale.
+const (
+	Estimate = judge.Estimate
+	Allow    = judge.Allow
+	Reject   = judge.Reject
 )
 
 // The kinds of Op, and how many one request may have.

@@ -55,8 +55,13 @@ func (e *Enforcer) SetQuotas(quotas map[string]keyspace.NamespaceQuota) {
 }
 
 // SetStalePolicy chooses what happens to growth while the ledger is stale.
-func (e *Enforcer) SetStalePolicy(reject bool) {
-	e.with(func(j *judge.Judge) { j.SetStalePolicy(reject && !j.Policy().WatchOnly) })
+func (e *Enforcer) SetStalePolicy(p StalePolicy) {
+	e.with(func(j *judge.Judge) {
+		if j.Policy().WatchOnly {
+			p = Allow
+		}
+		j.SetStalePolicy(p)
+	})
 }
 
 // SetReplicas says how many proxies share the etcd, or 0 if that is not known.

@@ -22,7 +22,7 @@ func TestRandomFaultsNeverOvershoot(t *testing.T) {
 		rules = append(rules, keyspace.Rule{Name: fmt.Sprint("max", limit), Prefixes: []string{prefix}, Settings: hard(limit)})
 	}
 	for seed := range uint64(8) {
-		inWorld(t, Options{Rules: compile(t, rules...), RejectWhenStale: true}, func(w *world) {
+		inWorld(t, Options{Rules: compile(t, rules...), WhenStale: Reject}, func(w *world) {
 			var writers sync.WaitGroup
 			for id := range uint64(12) {
 				random := rand.New(rand.NewPCG(seed, id))

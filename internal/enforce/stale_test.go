@@ -57,7 +57,7 @@ func TestGrowthWaitsLongerForAMoveButNotForEver(t *testing.T) {
 
 func TestRejectWhileTheWatchIsSilentlyHeldBack(t *testing.T) {
 	o := underA(t, hard(1000))
-	o.RejectWhenStale = true
+	o.WhenStale = Reject
 	inWorld(t, o, func(w *world) {
 		w.passes(sized("/a/gone", 500))
 		w.lag()

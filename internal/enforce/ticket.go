@@ -1,6 +1,10 @@
 package enforce
 
-import "github.com/quotaproxy/quotaproxy/internal/enforce/judge"
+import (
+	"slices"
+
+	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
+)
 
 // Ticket has a write's verdict, and holds room for the branches that may run.
 // Report the outcome through one of its methods before answering the client.
@@ -29,5 +33,20 @@ func (t *Ticket) report(outcome func(*judge.Judge, *judge.Ticket)) {
 	if !t.ended {
 		t.ended = true
 		t.e.with(func(j *judge.Judge) { outcome(j, t.Ticket) })
+	}
+}
+
+// Ran reports the deletes of a request that etcd ran at revision; succeeded says
+// which branch of a Txn that was. It goes before the report on the request's ticket.
+func (e *Enforcer) Ran(op *Op, succeeded bool, revision int64) {
+	ops := op.Else
+	switch {
+	case op.Kind == Delete:
+		ops = []Op{*op}
+	case succeeded:
+		ops = op.Then
+	}
+	if slices.ContainsFunc(ops, func(op Op) bool { return op.Kind == Delete }) {
+		e.with(func(j *judge.Judge) { j.Deleted(ops, revision) })
 	}
 }

@@ -77,9 +77,15 @@ func (w *world) Head(context.Context) (int64, error) {
 	return w.revision, nil
 }
 
-func (w *world) Stat(_ context.Context, key []byte) (accounting.Entry, bool, error) {
-	entry := w.entry(string(key))
-	return entry, entry.Size > 0, nil
+func (w *world) Walk(_ context.Context, start, end []byte, visit func([]byte, accounting.Entry) bool) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, key := range slices.Sorted(maps.Keys(w.keys)) {
+		if key >= string(start) && (end == nil || key < string(end)) && !visit([]byte(key), w.keys[key]) {
+			break
+		}
+	}
+	return nil
 }
 
 func (w *world) entry(key string) accounting.Entry {
@@ -231,5 +237,5 @@ func hard(maxBytes int64) keyspace.Settings {
 
 // underA is one rule, "a", for the keys under /a/.
 func underA(t testing.TB, s keyspace.Settings) Options {
-	return Options{Rules: compile(t, keyspace.Rule{Name: "a", Prefixes: []string{"/a/"}, Settings: s}), Replicas: 1}
+	return Options{Rules: compile(t, keyspace.Rule{Name: "a", Prefixes: []string{"/a/"}, Settings: s}), Replicas: 1, WhenStale: Allow}
 }

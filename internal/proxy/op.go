@@ -43,12 +43,25 @@ func (s *Server) serveOp(ctx context.Context, c *call) (err error) {
 	}
 	switch err := c.forward(ctx); {
 	case err == nil:
+		if c.method.kind != read {
+			outcome := c.outcome()
+			s.enforcer.Ran(&c.op, outcome.Succeeded, outcome.Revision)
+		}
 		return nil
 	case c.method.kind.writes():
 		return forWriter(ctx, err)
 	default:
 		return forClient(ctx, err)
 	}
+}
+
+// outcome reads etcd's reply to a write or a delete.
+func (c *call) outcome() wire.Outcome {
+	head := c.reply.prefix(wire.ReplyPrefix)
+	if c.method.kind == txn {
+		return wire.TxnReply(head)
+	}
+	return wire.Reply(head)
 }
 
 func (s *Server) parse(k kind, msg []byte) (enforce.Op, error) {

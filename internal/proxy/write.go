@@ -9,7 +9,6 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
 	"github.com/quotaproxy/quotaproxy/internal/etcderr"
 	"github.com/quotaproxy/quotaproxy/internal/proxy/upstream"
-	"github.com/quotaproxy/quotaproxy/internal/proxy/wire"
 )
 
 // write is a call that can put keys.
@@ -87,16 +86,13 @@ func (w *write) fail(notWritten bool, err error) {
 // settle ends the hold by etcd's reply, and returns the refusal if etcd
 // chose a branch that was withheld.
 func (w *write) settle() error {
-	head := w.reply.prefix(wire.ReplyPrefix)
-	var outcome wire.Outcome
-	if w.method.kind == txn {
-		outcome = wire.TxnReply(head)
-	} else {
-		outcome = wire.Reply(head)
-	}
+	outcome := w.outcome()
 	refusal, puts := w.ticket.Else, w.elsePuts
 	if outcome.Succeeded {
 		refusal, puts = w.ticket.Then, w.thenPuts
+	}
+	if refusal == nil {
+		w.enforcer.Ran(&w.op, outcome.Succeeded, outcome.Revision)
 	}
 	switch {
 	case outcome.Revision == 0:

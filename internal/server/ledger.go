@@ -24,7 +24,7 @@ func (s *Server) startLedger() error {
 	s.onStop(sampler.Close)
 	s.enforcer = enforce.New(enforce.Options{
 		Rules: fileRules, WatchOnly: cfg.WatchOnly(),
-		Replicas: cfg.Replicas, RejectWhenStale: rejects(cfg), Sample: sampler.Sample, Moving: s.etcd.Moving, Log: s.Log,
+		Replicas: cfg.Replicas, WhenStale: stalePolicies[cfg.WhenStale], Sample: sampler.Sample, Moving: s.etcd.Moving, Log: s.Log,
 	})
 	s.enforcer.SetDatabase(cfg.Brake())
 	var running atomic.Pointer[follower.Follower]

@@ -16,6 +16,7 @@ import (
 
 	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/accounting/follower"
+	"github.com/quotaproxy/quotaproxy/internal/enforce"
 	"github.com/quotaproxy/quotaproxy/internal/nap"
 	"github.com/quotaproxy/quotaproxy/internal/rules"
 )
@@ -101,7 +102,7 @@ func (s *Server) reloadFile() error {
 	if err := s.applyRules("file", next, s.sources.stored); err != nil {
 		return err
 	}
-	s.enforcer.SetStalePolicy(rejects(next))
+	s.enforcer.SetStalePolicy(stalePolicies[next.WhenStale])
 	s.enforcer.SetReplicas(next.Replicas)
 	s.metrics.replicas.Set(float64(max(next.Replicas, 1)))
 	s.enforcer.SetDatabase(next.Brake())
@@ -114,7 +115,7 @@ func (s *Server) reloadFile() error {
 	return nil
 }
 
-func rejects(cfg *config.Config) bool { return cfg.WhenStale == "reject" }
+var stalePolicies = map[string]enforce.StalePolicy{"estimate": enforce.Estimate, "allow": enforce.Allow, "reject": enforce.Reject}
 
 // followStored reads the stored rules again at each signal of changed.
 func (s *Server) followStored(ctx context.Context, changed <-chan struct{}) {

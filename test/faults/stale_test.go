@@ -3,6 +3,7 @@
 package faults
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -11,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
+	"github.com/quotaproxy/quotaproxy/test/history"
 )
 
 func TestPauseWhileEtcdCompacts(t *testing.T) {
@@ -101,6 +103,9 @@ func TestWhenStale(t *testing.T) {
 			}
 			r.wantFlowing(events)
 			r.WaitReady()
+			if unchecked := r.metric("ledger_unchecked") == 1; unchecked != (policy == "allow") {
+				t.Errorf("ledger_unchecked is %t", unchecked)
+			}
 			if r.metric("ledger_stale") != 1 {
 				t.Fatal("the watch was not held back throughout")
 			}
@@ -114,6 +119,58 @@ func TestWhenStale(t *testing.T) {
 			r.wantRefused(etcdtest.Put("/t/full/yet-more", 100))
 			r.wantEnforced()
 		})
+	}
+}
+
+func TestOneRuleHoldsWhileTheLedgerIsStale(t *testing.T) {
+	const oneRule, limit, size = `quotas: [{name: t, prefixes: "/t/{tenant}/", mode: hard, max_bytes: 1MiB}]`, 1 << 20, 50_000
+	f := start(t)
+	r := f.startProxy(oneRule)
+	r.link.HoldWatch()
+	f.do(f.direct, etcdtest.Put("/t/other/unseen", limit+2*size))
+	r.awaitMetric(1, "ledger_stale")
+	fill := func(name string) (passed int) {
+		for i := range 2 * limit / size {
+			if _, err := r.client.Do(f.ctx, etcdtest.Put(fmt.Sprint("/t/a/", name, i), size)); err == nil {
+				passed++
+			} else if status.Code(err) != codes.Unavailable || !strings.Contains(err.Error(), "estimate") {
+				t.Fatalf("growth got %v, want Unavailable", err)
+			}
+		}
+		return passed
+	}
+	if passed := fill("first"); passed != limit/size {
+		t.Errorf("%d puts passed, want %d", passed, limit/size)
+	}
+	// A group with room keeps writing, and the full one has its ways down.
+	rename := clientv3.OpTxn(nil, []clientv3.Op{clientv3.OpDelete("/t/a/first1", clientv3.WithPrefix()), etcdtest.Put("/t/a/firstly", 10*size)}, nil)
+	f.do(r.client, etcdtest.Put("/t/b/k", limit), etcdtest.Put("/t/other/unseen", limit+1), rename, clientv3.OpDelete("/t/a/first", clientv3.WithPrefix()))
+	if passed := fill("second"); passed != limit/size {
+		t.Errorf("%d puts passed after the delete, want %d", passed, limit/size)
+	}
+	if r.metric("ledger_stale") != 1 || r.metric("ledger_unchecked") != 0 {
+		t.Fatal("the estimate was not in force throughout")
+	}
+
+	r.link.Resume()
+	r.wantExact()
+	if peak := history.Peak(history.Replay(t, f.direct, "/t/a/")); peak.Bytes > limit {
+		t.Errorf("the group held %d bytes", peak.Bytes)
+	}
+}
+
+func TestARenamePassesWhileTheLedgerIsStale(t *testing.T) {
+	f := start(t)
+	r := f.startProxy(tenantsWhenStale("reject"))
+	r.link.HoldWatch()
+	f.do(f.direct, etcdtest.Put("/t/full/old", limit))
+	r.awaitMetric(1, "ledger_stale")
+	rename := func(to string) clientv3.Op {
+		return clientv3.OpTxn(nil, []clientv3.Op{clientv3.OpDelete("/t/full/old"), etcdtest.Put(to, limit)}, nil)
+	}
+	f.do(r.client, rename("/t/full/new"))
+	if _, err := r.client.Do(f.ctx, rename("/t/full/again")); status.Code(err) != codes.Unavailable {
+		t.Errorf("spending the key again got %v, want Unavailable", err)
 	}
 }
 

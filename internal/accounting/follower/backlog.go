@@ -99,6 +99,11 @@ func (f *Follower) checkRest(b backlog) error {
 	return b.check(usageOf(index))
 }
 
+func (f *Follower) scanTime() time.Duration {
+	index, _ := f.sink.Snapshot()
+	return time.Duration(readSeconds(usageOf(index)) * float64(time.Second))
+}
+
 func usageOf(index *accounting.Index) (total accounting.Usage) {
 	for _, entry := range index.Range(nil, nil) {
 		total = total.Add(entry.Usage())

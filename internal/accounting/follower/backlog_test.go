@@ -148,3 +148,27 @@ func TestABacklogThatEtcdFailsToSendIsAskedForOnce(t *testing.T) {
 		})
 	}
 }
+
+func TestAStarvedWatchSoonGivesWayToAScan(t *testing.T) {
+	t.Parallel()
+	etcd := etcdtest.Start(t)
+	r := stopped(t, etcd)
+	fill(t, etcd.Client, "/k/", 300, 10)
+	var watches, heads atomic.Int64
+	r = follow(t, Options{Sink: r.sink, Conn: &faultyConn{
+		ClientConnInterface: etcdtest.Conn(t, etcd.URL),
+		drop:                func(r *reply) bool { return r.kind == watchResponse && !r.created },
+		answered: func(r *reply) {
+			if r.created {
+				watches.Add(1)
+			} else if watches.Load() == 1 && r.kind == rangeResponse && r.count == 0 && len(r.changes) == 0 {
+				heads.Add(1)
+			}
+		},
+	}})
+	r.awaitCount("rebuilds_total", string(reasonBacklog), 1)
+	// Each probe reads the head, and so do the steps on either side.
+	if n := heads.Load(); n < starvedProbes || n >= stalledProbes {
+		t.Errorf("read the head %d times before it gave the watch up, want little more than %d", n, starvedProbes)
+	}
+}

@@ -1,6 +1,7 @@
 package follower
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -118,16 +119,33 @@ func (f *Follower) Head(ctx context.Context) (int64, error) {
 	return head.revision, nil
 }
 
-// Stat reads one key from etcd, linearizably.
-func (f *Follower) Stat(ctx context.Context, key []byte) (entry accounting.Entry, exists bool, err error) {
-	if len(key) == 0 {
-		return accounting.Entry{}, false, nil // etcd holds no such key, and refuses to look
+// Walk reads the keys from start up to end, linearizably, until visit returns false.
+// A nil end is no bound. Most callers want few keys, so its pages start at one.
+func (f *Follower) Walk(ctx context.Context, start, end []byte, visit func(key []byte, entry accounting.Entry) bool) error {
+	if len(start) == 0 {
+		start = zeroKey // etcd holds no empty key, and refuses to look
 	}
-	var r reply
-	if err := readRange(ctx, f.conn, callTimeout, &pb.RangeRequest{Key: key}, &r); err != nil || len(r.changes) == 0 {
-		return accounting.Entry{}, false, err
+	for limit := int64(1); end == nil || bytes.Compare(start, end) < 0; {
+		request := &pb.RangeRequest{Key: start, RangeEnd: end, Limit: limit}
+		if end == nil {
+			request.RangeEnd = zeroKey
+		}
+		var r reply
+		if err := readRange(ctx, f.conn, callTimeout, request, &r); err != nil {
+			return err
+		}
+		var size int64
+		for _, c := range r.changes {
+			if size += c.Size; !visit(c.Key, c.Entry) {
+				return nil
+			}
+		}
+		if !r.more || len(r.changes) == 0 {
+			break
+		}
+		start, limit = after(r.changes[len(r.changes)-1].Key), max(1, min(4*limit, maxPageKeys, limit*pageBytes/size))
 	}
-	return r.changes[0].Entry, true, nil
+	return nil
 }
 
 // Run follows etcd until ctx ends, through any fault.

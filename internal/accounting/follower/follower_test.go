@@ -52,11 +52,22 @@ func TestFollowsEveryKindOfWrite(t *testing.T) {
 	if head, err := r.Head(t.Context()); err != nil || head != last {
 		t.Errorf("Head = %d, %v; want %d", head, err, last)
 	}
-	if entry, exists, err := r.Stat(t.Context(), []byte("/before/0000001")); err != nil || !exists || entry.Size != 15+1<<20 {
-		t.Errorf("Stat = %v, %t, %v", entry, exists, err)
+	walked := func(start string, end []byte, most int) (used accounting.Usage) {
+		must(t, r.Walk(t.Context(), []byte(start), end, func(_ []byte, entry accounting.Entry) bool {
+			used = used.Add(entry.Usage())
+			return used.Keys < int64(most)
+		}))
+		return used
 	}
-	if _, exists, err := r.Stat(t.Context(), []byte("/absent")); err != nil || exists {
-		t.Errorf("Stat of an absent key = %t, %v", exists, err)
+	index, _ := r.sink.Snapshot()
+	for want, got := range map[accounting.Usage]accounting.Usage{
+		{Bytes: 15 + 1<<20, Keys: 1}: walked("/before/0000001", nil, 1),
+		{}:                           walked("/absent", []byte("/absent\x00"), 1).Add(walked("", zeroKey, 1)),
+		usageOf(index):               walked("", nil, index.Len()+1),
+	} {
+		if got != want {
+			t.Errorf("Walk visited %+v, want %+v", got, want)
+		}
 	}
 	if r.ClusterID() != lease.ClusterId {
 		t.Errorf("ClusterID = %x, want %x", r.ClusterID(), lease.ClusterId)

@@ -30,6 +30,9 @@ const (
 	probeTimeout  = 2 * time.Second
 	failedProbes  = 2  // in a row: the link is dead
 	stalledProbes = 10 // in a row that find etcd ahead: the watch is dead
+	// A watch that is behind takes turns with all others that are, and a tenant's can
+	// starve it. So a ledger waits only for this many probes, or as long as a scan takes.
+	starvedProbes = 3
 )
 
 var errStalled = errors.New("the watch delivers nothing although etcd has newer revisions")
@@ -39,6 +42,8 @@ type keeper interface {
 	apply([]accounting.Change)
 	// checkRest ends the session if the rest is not worth waiting for.
 	checkRest(backlog) error
+	// scanTime is about how long it takes to do without the watch.
+	scanTime() time.Duration
 }
 
 // session is one watch of the whole keyspace. It never resumes: any fault ends
@@ -130,6 +135,13 @@ func (s *session) catchingUp() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.revision < s.head
+}
+
+// starved reports whether a ledger has waited long enough after so many probes.
+func (s *session) starved(probes int) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.keeper != nil && probes >= starvedProbes && time.Duration(probes)*probeInterval >= s.keeper.scanTime()
 }
 
 func (s *session) receive(r *reply) error {
@@ -226,7 +238,7 @@ func (s *session) probe() error {
 			}
 		case head.revision > revision:
 			failed = 0
-			if stalled++; stalled == stalledProbes {
+			if stalled++; stalled == stalledProbes || s.starved(stalled) {
 				return errStalled
 			}
 		default:

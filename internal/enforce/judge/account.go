@@ -1,6 +1,10 @@
 package judge
 
-import "github.com/quotaproxy/quotaproxy/internal/keyspace"
+import (
+	"slices"
+
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+)
 
 // sweepAtOnce is how many accounts one Tick looks at.
 const sweepAtOnce = 2048
@@ -42,6 +46,10 @@ func (j *Judge) account(name []byte) *account {
 }
 
 func (a *account) hard() bool { return a.limits.Mode == keyspace.Hard }
+
+func (j *Judge) anyHard(groups []keyspace.Match) bool {
+	return slices.ContainsFunc(groups, func(m keyspace.Match) bool { return j.account(m.Group).hard() })
+}
 
 func (j *Judge) used(a *account) usage {
 	used, _ := j.ledger.Group(a.name)

@@ -72,7 +72,10 @@ func (p *put) before() accounting.Entry {
 			return entry
 		}
 	}
-	return p.key.entry
+	if p.trusted() {
+		return p.key.entry
+	}
+	return p.key.known()
 }
 
 // written returns the size of the version that the put writes.

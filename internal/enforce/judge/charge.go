@@ -21,6 +21,7 @@ import (
 type heldKey struct {
 	name      string
 	entry     accounting.Entry // always the ledger's
+	estimated accounting.Entry // the estimate's, if that has changed the key
 	members   []member         // its groups, or else its pseudo-group
 	innermost int              // of those
 	kind      keyspace.Kind    // whatever rule it is under
@@ -95,6 +96,7 @@ func (j *Judge) unpin(p *put) {
 
 func (j *Judge) joinGroups(k *heldKey, name []byte) {
 	k.entry, _ = j.ledger.Index().Get(name)
+	k.estimated, _ = j.estimate.get(name)
 	k.members, k.kind = nil, j.policy.Rules.KindOf(name, &j.matches)
 	groups := j.policy.Rules.GroupsOf(name, &j.matches)
 	k.innermost = keyspace.Innermost(groups)

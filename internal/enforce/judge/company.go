@@ -1,7 +1,6 @@
 package judge
 
 import (
-	"slices"
 	"time"
 
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
@@ -40,7 +39,7 @@ type company struct {
 // holds that would tell this proxy's puts from the others' may be gone.
 func (j *Judge) noteWriter(ours bool, groups []keyspace.Match) {
 	switch {
-	case j.Stale() || !slices.ContainsFunc(groups, func(m keyspace.Match) bool { return j.account(m.Group).hard() }):
+	case j.Stale() || !j.anyHard(groups):
 	case ours:
 		j.company.own, j.company.spell = j.now, j.spell
 	default:

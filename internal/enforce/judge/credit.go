@@ -15,23 +15,10 @@ type claim map[*account]spans
 // find here, and must be located first.
 func (j *Judge) credit(s *space, d *demand, enough int64) (freed int64, from spans, ok bool) {
 	b, a := d.branch, d.account
-	if len(b.deletes) == 0 && len(b.puts) < 2 {
+	if !b.mayFree() {
 		return 0, nil, true
 	}
-	// A key that is put ends up at the put's size, even if it is deleted first.
-	puts := map[string]int{}
-	for _, p := range d.puts() {
-		if !p.erased {
-			puts[p.key.name]++
-		}
-	}
-	for _, p := range d.puts() {
-		less := s.of(growthTo(p.lasting(), p.key.entry.Size))
-		if p.certain && p.lasting() > 0 && less > 0 && puts[p.key.name] == 1 {
-			freed += less
-			from = append(from, keySpan([]byte(p.key.name)))
-		}
-	}
+	freed, from, puts := s.shrinkage(d)
 	deletes, located := b.deletesIn(a)
 	tooFar := func() bool {
 		b.detour++
@@ -70,6 +57,31 @@ func (j *Judge) freesMore(d *demand) (frees, ok bool) {
 	return freed > written, ok
 }
 
+// wayDown is freesMore for a write that has waited MaxWait, and must not be given up.
+func (j *Judge) wayDown(d *demand) bool {
+	frees, _ := j.freesMore(d)
+	return frees
+}
+
+// shrinkage returns how much d's puts surely free, and where. puts counts them by key,
+// because a key that is put ends up at the put's size, even if it is deleted first.
+func (s *space) shrinkage(d *demand) (freed int64, from spans, puts map[string]int) {
+	puts = map[string]int{}
+	for _, p := range d.puts() {
+		if !p.erased {
+			puts[p.key.name]++
+		}
+	}
+	for _, p := range d.puts() {
+		less := s.of(growthTo(p.lasting(), p.before().Size))
+		if p.certain && p.lasting() > 0 && less > 0 && puts[p.key.name] == 1 {
+			freed += less
+			from = append(from, keySpan([]byte(p.key.name)))
+		}
+	}
+	return freed, from, puts
+}
+
 func (j *Judge) belongs(key []byte, a *account) bool {
 	for _, m := range j.policy.Rules.GroupsOf(key, &j.matches) {
 		if string(m.Group) == a.name {
@@ -79,17 +91,22 @@ func (j *Judge) belongs(key []byte, a *account) bool {
 	return false
 }
 
-// spend claims keys for d's write, and admits it once no rival is left.
-func (d *demand) spend(keys spans) (Need, error) {
+// claim adds keys to what d's write claims.
+func (d *demand) claim(keys spans) {
 	t, a := d.ticket(), d.account
 	if t.wanted == nil {
 		t.wanted = claim{}
 	}
 	t.wanted[a] = append(t.wanted[a], keys...).merged()
+}
+
+// spend claims keys for d's write, and admits it once no rival is left.
+func (j *Judge) spend(d *demand, keys spans) (Need, error) {
+	d.claim(keys)
 	switch other := d.rival(keys); {
 	case other == nil:
 		return d.inTurn()
-	case t.late:
+	case d.ticket().late && !j.wayDown(d):
 		return d.giveUp()
 	default:
 		return d.waitBehind(other)

@@ -58,8 +58,9 @@ func (j *Judge) Decide(t *Ticket) Need {
 		}
 	}
 	// A caller with no right to the write must neither queue nor learn a figure.
-	// Waiting for a stale ledger that will let it through is neither.
-	if (need != Nothing || errs != [2]error{}) && !t.Authorized && (!j.Stale() || j.rejectWhenStale) {
+	// Waiting out a stale spell, after which it may well pass, is neither.
+	mayPass := j.unchecked() || j.Stale() && j.whenStale == Estimate && need == Turn && errs == [2]error{}
+	if (need != Nothing || errs != [2]error{}) && !t.Authorized && !mayPass {
 		return Authorization
 	}
 	j.setClaim(t, t.wanted)

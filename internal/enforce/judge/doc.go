@@ -6,7 +6,7 @@
 //	the time           SetTime, Tick
 //	a write            Submit, then Decide until nothing more is needed
 //	a call for seats   Enter, Leave
-//	an outcome         Committed, Ended, Unknown, Release
+//	an outcome         Committed, Ended, Unknown, Release, Deleted
 //	a revision         Apply, EndRevision, Replace, AskingHead, Head
 //	etcd's size        WantsSample, Sampled
 //	the watch          Following, Interrupted
@@ -16,6 +16,6 @@
 //
 // Each hard mechanism is argued where it is built: the charge in charge.go,
 // refusing in space.go, credit in credit.go, the floor in floor.go, and a
-// ledger that cannot be believed in freshness.go and stale.go. The brake is a
-// package of its own.
+// ledger that cannot be believed in freshness.go, stale.go and estimate.go. The
+// brake is a package of its own.
 package judge

@@ -52,6 +52,7 @@ type Health struct {
 	Built       bool // it has caught up at least once
 	Stale       bool
 	Rejecting   bool // growth, when stale
+	Unchecked   bool // stale, and letting all growth through
 	EtcdAnswers bool
 	Cause       error // of being stale
 	Revision    int64
@@ -61,7 +62,7 @@ type Health struct {
 
 // Health returns the ledger's present condition.
 func (j *Judge) Health() Health {
-	return Health{j.built, j.Stale(), j.rejectWhenStale, j.etcdAnswers, j.cause, j.ledger.Revision(), j.holds}
+	return Health{j.built, j.Stale(), j.whenStale == Reject, j.unchecked(), j.etcdAnswers, j.cause, j.ledger.Revision(), j.holds}
 }
 
 // Stale reports whether the ledger may lack writes for longer than StaleWait.
@@ -118,6 +119,7 @@ func (j *Judge) finishReads() {
 		j.reads, j.readReached, j.ready.Progressed = j.reads[1:], r.number, true
 		if j.Stale() && j.now.Sub(r.begun) <= StaleWait {
 			j.built, j.staleSince, j.cause = true, time.Time{}, nil
+			j.reviseEstimate()
 			j.spell, j.ready.Upheaval = j.spell+1, true
 			j.brake.SetStale(false)
 		}
@@ -137,6 +139,7 @@ func (j *Judge) expireReads() {
 func (j *Judge) turnStale(since time.Time, cause error) {
 	if j.cause = cause; !j.Stale() {
 		j.staleSince, j.reads = since, nil
+		j.reviseEstimate()
 		j.spell, j.ready.Upheaval = j.spell+1, true
 		j.brake.SetStale(true)
 		j.WantHead()

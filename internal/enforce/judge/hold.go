@@ -20,6 +20,7 @@ const outdatedAfter = 2*StaleWait + time.Second
 func (j *Judge) hold(t *Ticket) {
 	t.phase = inFlight
 	j.holds++
+	j.tellInquirers(t)
 	for p := range t.puts {
 		p.charge()
 		if p.stem > 0 {
@@ -65,6 +66,8 @@ func (j *Judge) Committed(t *Ticket, revision int64) {
 	if t.phase != inFlight {
 		return
 	}
+	t.applied, t.revision = true, revision
+	j.carryPuts(t)
 	if t.over = j.now; j.Stale() {
 		j.wakeFollowers(t) // the watch may not release it soon
 	}
@@ -115,6 +118,7 @@ func (j *Judge) Release(t *Ticket) {
 		j.brake.End(&t.branches[i].write, false)
 	}
 	t.phase = released
+	delete(j.inquirers, t)
 	j.leaveQueues(t)
 	j.setClaim(t, nil)
 	j.wakeFollowers(t)
@@ -183,6 +187,9 @@ func (j *Judge) dropOutdated() {
 	}
 	outdated := func(t *Ticket) bool {
 		if j.now.Sub(t.over) > outdatedAfter {
+			if !t.applied && t.phase != released {
+				j.carryPuts(t)
+			}
 			j.Release(t)
 		}
 		return t.phase == released

@@ -2,7 +2,10 @@ package judge
 
 import (
 	"cmp"
+	"maps"
 	"slices"
+
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
 // maxChecked keeps the check from making tests of large input quadratic.
@@ -23,6 +26,8 @@ func (j *Judge) checkInvariants() {
 	for name, k := range j.keys {
 		entry, _ := j.ledger.Index().Get([]byte(name))
 		must(k.entry == entry && k.pins > 0, "a held key is pinned, and has the ledger's entry")
+		estimated, _ := j.estimate.get([]byte(name))
+		must(k.estimated == estimated, "a held key has the estimate's entry")
 		var peak int64
 		for p := k.admitted; p != nil; p = p.next {
 			peak, admitted[p.branch.ticket] = max(peak, p.lasting()), true
@@ -50,6 +55,16 @@ func (j *Judge) checkInvariants() {
 		must(a.asked == asked[a], "an account sums the demands of its holds")
 		must(!slices.ContainsFunc(a.queue, func(t *Ticket) bool { return t.phase != arriving }), "only undecided writes queue")
 		must(!slices.ContainsFunc(a.claims, func(t *Ticket) bool { return t.phase == released }), "a claim ends with its write")
+	}
+	if changes := j.estimate.changes; changes != nil && changes.Len() <= maxChecked {
+		recount := estimate{drift: maps.Clone(j.estimate.drift)}
+		for key, estimated := range changes.Range(nil, nil) {
+			entry, _ := j.ledger.Index().Get(key)
+			recount.shift(j.policy.Rules.Match(key, new(keyspace.Matches)), entry.Usage().Sub(estimated.Usage()))
+		}
+		for _, rest := range recount.drift {
+			must(rest == usage{}, "a group's drift is the sum of its keys'")
+		}
 	}
 	awaiting := map[*Ticket]bool{}
 	for _, t := range j.awaiting {

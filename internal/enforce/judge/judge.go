@@ -12,11 +12,11 @@ type usage = accounting.Usage
 
 // Judge admits writes against a ledger. It is not safe for concurrent use.
 type Judge struct {
-	now             time.Time
-	policy          keyspace.Policy
-	replicas        int // as configured; 0 if not
-	company         company
-	rejectWhenStale bool
+	now       time.Time
+	policy    keyspace.Policy
+	replicas  int // as configured; 0 if not
+	company   company
+	whenStale StalePolicy
 
 	ledger *accounting.Ledger
 	loaded bool // the ledger came from a scan or a checkpoint
@@ -26,8 +26,9 @@ type Judge struct {
 	midRevision bool       // the ledger holds only part of its next revision
 	touched     []*account // by that revision
 	freshness
-	brake   *brake.Brake
-	watched brake.Write // see warnOfBrake
+	estimate estimate
+	brake    *brake.Brake
+	watched  brake.Write // see warnOfBrake
 
 	// epoch rises with every change of policy or ledger. An account brings its
 	// limits and floor up to date when it is next used, before its usage moves.
@@ -42,6 +43,8 @@ type Judge struct {
 	unnamed  []*put    // admitted puts whose key etcd completes
 	awaiting []*Ticket // committed, by revision
 	expiring []*Ticket // admitted, with no revision to wait for yet
+
+	inquirers map[*Ticket]struct{} // not yet admitted, and have needed Sizes
 
 	unseated  map[*Call]struct{} // the calls that wait for a seat
 	tuner     tuner
@@ -77,6 +80,7 @@ func New(rules *keyspace.Rules, now time.Time) *Judge {
 		debts:     map[string]debt{},
 		unseated:  map[*Call]struct{}{},
 		surrounds: map[[2]string]bool{},
+		inquirers: map[*Ticket]struct{}{},
 		keys:      map[string]*heldKey{},
 	}
 	j.brake = brake.New(j.ledger, now)
@@ -101,6 +105,7 @@ func (j *Judge) SetTime(now time.Time) { j.now, j.brake.Now = now, now }
 func (j *Judge) Tick() {
 	j.expireReads()
 	j.dropOutdated()
+	j.ageEstimate()
 	j.tune()
 	j.sweepAccounts()
 	j.ready.Upheaval = j.brake.Tick() || j.ready.Upheaval
@@ -130,9 +135,6 @@ func (j *Judge) SetReplicas(n int) {
 	j.brake.Replicas = int64(max(n, 1))
 }
 
-// SetStalePolicy chooses what happens to growth while the ledger is stale.
-func (j *Judge) SetStalePolicy(reject bool) { j.rejectWhenStale, j.ready.Upheaval = reject, true }
-
 // newEpoch follows a change of the policy or of the whole ledger.
 func (j *Judge) newEpoch() {
 	j.epoch++
@@ -146,6 +148,7 @@ func (j *Judge) newEpoch() {
 		k.leaveGroups()
 		j.joinGroups(k, []byte(k.name))
 	}
+	j.reviseEstimate()
 	j.reseat()
 	j.ready.Upheaval, j.ready.NewPolicy = true, true
 }

@@ -104,18 +104,25 @@ func (s *simulation) checkVerdict(c *call) {
 			s.checkRefusal(c, c.branches[i], refusal)
 		} else if verdict != nil {
 			s.seen["unavailable"]++
+			if strings.Contains(verdict.Error(), "not caught up") && s.etcd.pick(c.txn) == i && !slices.ContainsFunc(s.etcd.states[rec.head:], s.netGrownBy(c.branches[i])) {
+				s.Fatalf("%+v freed what it put, and got: %v", c.branches[i], verdict)
+			}
 			if !stale && s.now.Sub(rec.arrived) < judge.MaxWait || !slices.ContainsFunc(s.etcd.states[rec.shown:], grownBy(c.branches[i])) {
 				s.Fatalf("%+v did not grow, or did not wait, and got: %v", c.branches[i], verdict)
 			}
 		} else if !c.Empty() {
 			s.seen["admitted"]++
+			if stale && s.whenStale != judge.Allow && grownBy(c.branches[i])(s.etcd.now()) {
+				s.seen[map[bool]string{false: "estimated", true: "grew after an inquiry"}[c.inquired]]++
+			}
 			s.noteAdmitted(c.branches[i], c.via.judge.SeemsAlone())
 		}
 	}
 	if c.Unchecked {
 		s.seen["unchecked"]++
 	}
-	if late := s.now.Sub(rec.arrived) >= judge.MaxWait; stale && !s.reject || len(s.replicas) > 1 && (stale || late) {
+	// The estimate takes etcd's word for a key, which a delete may have overtaken.
+	if late := s.now.Sub(rec.arrived) >= judge.MaxWait; stale && (s.whenStale == judge.Allow || s.whenStale == judge.Estimate && c.inquired) || len(s.replicas) > 1 && (stale || late) {
 		s.excuse(c)
 	}
 }
@@ -139,6 +146,22 @@ func (s *simulation) noteAdmitted(ops []op, alone bool) {
 func grownBy(ops []op) func(keys) bool {
 	return func(k keys) bool {
 		return slices.ContainsFunc(putsOf(ops), func(p op) bool { return p.size > k[p.key].size })
+	}
+}
+
+// netGrownBy reports whether ops, at their worst, add bytes or keys to some group.
+func (s *simulation) netGrownBy(ops []op) func(keys) bool {
+	return func(before keys) bool {
+		for side := range 2 {
+			after := maps.Clone(before)
+			after.run(atWorst(ops, side, before), 0, nil)
+			for _, g := range s.groups {
+				if was, is := g.holds(before), g.holds(after); is[0] > was[0] || is[1] > was[1] {
+					return true
+				}
+			}
+		}
+		return false
 	}
 }
 

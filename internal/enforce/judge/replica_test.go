@@ -31,6 +31,7 @@ type replica struct {
 	judge     *judge.Judge
 	shown     int64 // the revision that the watch has delivered
 	following bool
+	whenStale judge.StalePolicy
 	wantsHead bool
 	askedAt   time.Time
 	waiting   []*call
@@ -46,10 +47,12 @@ type call struct {
 	awake    bool
 	revision int64 // etcd's, once it has run the call
 	put      bool  // the branch that ran has a put
+	ran      []op  // that branch
+	inquired bool  // etcd was asked about its keys
 }
 
 func (w *world) addReplica(p keyspace.Policy) *replica {
-	r := &replica{world: w}
+	r := &replica{world: w, whenStale: judge.Allow}
 	w.replicas = append(w.replicas, r)
 	r.start(p, nil)
 	return r
@@ -57,17 +60,21 @@ func (w *world) addReplica(p keyspace.Policy) *replica {
 
 // start starts the proxy anew.
 func (r *replica) start(p keyspace.Policy, checkpoint *accounting.State) {
-	r.judge, r.waiting = judge.New(p.Rules, r.now), nil
+	r.restore(p, checkpoint)
+	r.scan()
+	r.follow()
+	r.readHead()
+}
+
+func (r *replica) restore(p keyspace.Policy, checkpoint *accounting.State) {
+	r.judge, r.waiting, r.following = judge.New(p.Rules, r.now), nil, false
 	r.setPolicy(p)
-	r.tell(func(j *judge.Judge) { j.SetReplicas(1) })
+	r.tell(func(j *judge.Judge) { j.SetReplicas(1); j.SetStalePolicy(r.whenStale) })
 	if checkpoint != nil {
 		r.tell(func(j *judge.Judge) {
 			j.Restore(*checkpoint, accounting.NewLedger(p.Rules, checkpoint.Index, checkpoint.Revision))
 		})
 	}
-	r.scan()
-	r.follow()
-	r.readHead()
 }
 
 func (r *replica) tell(event func(*judge.Judge)) {
@@ -80,6 +87,11 @@ func (r *replica) tell(event func(*judge.Judge)) {
 		c.awake = c.awake || ready.Upheaval || c.need == judge.CatchUp && ready.Progressed ||
 			c.need == judge.Turn && (slices.Contains(ready.Woken, c.Ticket) || !c.Until.IsZero() && !r.now.Before(c.Until))
 	}
+}
+
+func (r *replica) setStalePolicy(p judge.StalePolicy) {
+	r.whenStale = p
+	r.tell(func(j *judge.Judge) { j.SetStalePolicy(p) })
 }
 
 func (r *replica) setPolicy(p keyspace.Policy) {
@@ -207,7 +219,8 @@ func (c *call) advance() (decided bool) {
 	case judge.Locate:
 		c.Locate()
 	case judge.Sizes:
-		c.LookUp(func(key []byte) (accounting.Entry, error) { return c.via.etcd.now()[string(key)].entry(), nil })
+		c.inquired = true
+		c.LookUp(c.via.walk)
 	default:
 		c.via.tell(func(j *judge.Judge) {
 			c.need = j.Decide(c.Ticket)
@@ -222,6 +235,16 @@ func (c *call) advance() (decided bool) {
 	return false
 }
 
+func (r *replica) walk(start, end []byte, visit func([]byte, accounting.Entry) bool) error {
+	now := r.etcd.now()
+	for _, key := range slices.Sorted(maps.Keys(now)) {
+		if key >= string(start) && (end == nil || key < string(end)) && !visit([]byte(key), now[key].entry()) {
+			break
+		}
+	}
+	return nil
+}
+
 func (c *call) leave() {
 	c.via.waiting = slices.DeleteFunc(c.via.waiting, func(other *call) bool { return other == c })
 }
@@ -233,14 +256,14 @@ func (c *call) run(side func() int) {
 	e := c.via.etcd
 	if i := e.pick(c.txn); c.verdicts()[i] == nil {
 		e.commit(c.branches[i], side)
-		c.put = len(putsOf(c.branches[i])) > 0
+		c.ran, c.put = c.branches[i], len(putsOf(c.branches[i])) > 0
 	}
 	c.revision = e.head()
 }
 
 func (c *call) reply() {
 	c.via.tell(func(j *judge.Judge) {
-		if c.put {
+		if j.Deleted(encode(c.ran), c.revision); c.put {
 			j.Committed(c.Ticket, c.revision)
 		} else {
 			j.Release(c.Ticket)

@@ -132,7 +132,7 @@ func (s *scenario) do(command string) (answer func() string) {
 	case "replicas":
 		r.tell(func(j *judge.Judge) { j.SetReplicas(int(s.number(strings.Replace(words[1], "unset", "0", 1)))) })
 	case "when_stale":
-		r.tell(func(j *judge.Judge) { j.SetStalePolicy(words[1] == "reject") })
+		r.setStalePolicy(map[string]judge.StalePolicy{"estimate": judge.Estimate, "allow": judge.Allow, "reject": judge.Reject}[words[1]])
 	case "after":
 		for range s.duration(words[1]) / (100 * time.Millisecond) {
 			s.pass(100 * time.Millisecond)
@@ -183,6 +183,11 @@ func (s *scenario) event(command string) {
 	case "the proxy restarts":
 		state, _ := r.judge.State()
 		r.start(s.policy, &state)
+	case "the proxy restarts, and cannot follow etcd":
+		state, _ := r.judge.State()
+		r.restore(s.policy, &state)
+	case "a new proxy starts, and cannot follow etcd":
+		r.restore(s.policy, nil)
 	case "the proxy restarts without its checkpoint":
 		r.start(s.policy, nil)
 	default:

@@ -33,6 +33,8 @@ func (s share) check(j *Judge, d *demand, asked, held int64) (Need, error) {
 		return Nothing, nil
 	case d.class == keyspace.Mark && (!d.untrusted || d.ticket().late): // nothing grows but by a mark
 		return Nothing, nil
+	case d.ticket().late && j.wayDown(d):
+		return Nothing, nil
 	}
 	share, exposure := shareOf(s.limit(&d.account.limits)), s.of(d.account.exposure.Add(d.exposure))
 	if j.seemsAlone() {

@@ -26,7 +26,7 @@ type simulation struct {
 	*world
 	random    *rand.Rand
 	faults    bool // the watch breaks, replies are lost, and time passes
-	reject    bool
+	whenStale judge.StalePolicy
 	uncounted bool // the replicas are not told their number
 
 	groups  []*group
@@ -72,7 +72,7 @@ func TestSimulation(t *testing.T) {
 	if t.Failed() || seen["rounds"] < 6*int(*seeds) {
 		return
 	}
-	for _, event := range []string{"admitted", "refused", "unavailable", "unchecked", "else", "nested else", "lost", "near the bound", "alone"} {
+	for _, event := range []string{"admitted", "refused", "unavailable", "unchecked", "else", "nested else", "lost", "near the bound", "alone", "estimated", "grew after an inquiry"} {
 		if seen[event] < int(*seeds) {
 			t.Errorf("%q came up only %d times", event, seen[event])
 		}
@@ -82,12 +82,13 @@ func TestSimulation(t *testing.T) {
 // round goes from rest to rest.
 func (s *simulation) round() {
 	s.seen["rounds"]++
-	s.faults, s.reject = s.oneIn(2), !s.oneIn(4)
+	s.faults = s.oneIn(2)
+	s.whenStale = []judge.StalePolicy{judge.Allow, judge.Estimate, judge.Estimate, judge.Reject, judge.Reject}[s.random.IntN(5)]
 	if s.oneIn(4) { // a client that goes round the proxy may take a group over its limit
 		s.etcd.commit([]op{{key: s.keys()(), size: 1500}}, nil)
 	}
 	for _, r := range s.replicas {
-		r.tell(func(j *judge.Judge) { j.SetStalePolicy(s.reject) })
+		r.setStalePolicy(s.whenStale)
 	}
 	s.drain()
 	s.resetBounds()

@@ -48,14 +48,14 @@ func (s *space) check(j *Judge, d *demand, growth, _ int64) (Need, error) {
 		return Nothing, nil
 	}
 	if j.Stale() {
-		return j.unchecked(d, growth)
+		return s.whileStale(j, d, growth)
 	}
 	used, limit, caughtUp := s.of(j.used(a)), s.limit(&a.limits), j.Reached(t.read)
 	if other := d.claimant(s, limit-used-s.of(a.extra)); other != nil {
 		// Another Txn is deleting this key to pay for its put, so writing it back
 		// now could pass the limit. What does not grow is never refused, so it
 		// waits beyond MaxWait.
-		if growth > 0 && t.late {
+		if growth > 0 && t.late && !j.wayDown(d) {
 			return d.giveUp()
 		}
 		return d.waitBehind(other)
@@ -93,7 +93,7 @@ func (s *space) check(j *Judge, d *demand, growth, _ int64) (Need, error) {
 		if used > limit && !caughtUp {
 			return CatchUp, nil
 		}
-		return d.spend(from)
+		return j.spend(d, from)
 	}
 
 	if !caughtUp {

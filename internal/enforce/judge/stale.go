@@ -1,27 +1,42 @@
 package judge
 
-import (
-	"github.com/quotaproxy/quotaproxy/internal/accounting"
-	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+import "github.com/quotaproxy/quotaproxy/internal/keyspace"
+
+// StalePolicy says what happens to growth while the ledger is stale.
+type StalePolicy uint8
+
+// The policies.
+const (
+	Estimate StalePolicy = iota // admit what fits the estimate; with none, as Allow
+	Allow                       // admit all of it
+	Reject                      // admit none of it
 )
 
-// unchecked answers for a space while the ledger is stale, and so cannot say how
-// much room there is. Most spells are brief, so growth first waits one out. Then
-// it is let through or rejected, as the operator chose.
+// SetStalePolicy chooses what happens to growth while the ledger is stale.
+func (j *Judge) SetStalePolicy(p StalePolicy) {
+	j.whenStale, j.ready.Upheaval = p, true
+	j.reviseEstimate()
+}
+
+// unchecked reports whether the ledger is stale, and nothing stands in for it.
+func (j *Judge) unchecked() bool {
+	return j.Stale() && j.whenStale != Reject && j.estimate.changes == nil
+}
+
+// whileStale answers for a space while the ledger cannot say how much room there is.
+// Most spells are brief, so growth first waits one out. Then the policy decides.
 //
-// Rejecting must spare shrinks, and must not take growth for one. The ledger
-// cannot tell them apart unless a compare ties the put to its version, so etcd
-// is asked for the sizes.
-func (j *Judge) unchecked(d *demand, growth int64) (Need, error) {
-	b := d.branch
-	if j.rejectWhenStale && d.untrusted && b.inquiry == nil {
+// No policy may turn away a shrink, or a Txn that frees what it puts. The ledger can
+// vouch for neither, so etcd itself is asked before a write is turned away. Reject
+// must not take growth for a shrink either, so it asks before it admits one, unless a
+// compare ties the put to the ledger's version.
+func (s *space) whileStale(j *Judge, d *demand, growth int64) (Need, error) {
+	b, q := d.branch, d.branch.inquiry
+	if q == nil && !j.unchecked() && (j.whenStale == Reject && d.untrusted || b.spender() != nil) {
 		return Sizes, nil
 	}
-	if growth == 0 || d.class == keyspace.Mark {
-		if b.inquiry != nil && b.inquiry.spender != nil {
-			return d.waitBehind(b.inquiry.spender)
-		}
-		return Nothing, nil
+	if growth == 0 || d.class == keyspace.Mark && (j.estimate.changes == nil || s.fitsEstimate(j, d, growth)) {
+		return d.afterSpender()
 	}
 	wait := StaleWait
 	if j.moving {
@@ -31,62 +46,35 @@ func (j *Judge) unchecked(d *demand, growth int64) (Need, error) {
 		b.until = until
 		return Turn, nil
 	}
-	if b.ticket.Unchecked = true; j.rejectWhenStale {
-		return Nothing, &Unavailable{Group: d.account.name, Reason: "the proxy has not caught up with etcd; deletes and shrinking updates still pass"}
+	if j.unchecked() {
+		b.ticket.Unchecked = true
+		return Nothing, nil
 	}
-	return Nothing, nil
-}
 
-// inquiry is what etcd itself said about a branch's keys.
-type inquiry struct {
-	spell   uint64 // that it was made in; any other makes it void
-	entries map[*heldKey]accounting.Entry
-	// spender is a Txn that was still under way, and spends one of the keys as
-	// credit. The answer cannot tell a rewrite from putting that key back.
-	spender *Ticket
-}
-
-func (j *Judge) beginInquiry(t *Ticket) {
-	for i := range t.branches {
-		b := &t.branches[i]
-		b.inquiry = &inquiry{spell: j.spell, entries: map[*heldKey]accounting.Entry{}, spender: b.spender()}
-	}
-}
-
-func (j *Judge) reviewInquiry(b *branch) {
-	if q := b.inquiry; q != nil && (q.spell != j.spell || q.spender != nil && q.spender.phase >= committed) {
-		b.inquiry = nil
-	}
-}
-
-// LookUp meets a need for Sizes. It does not touch the judge. Where stat fails,
-// the ledger is the best there is.
-func (t *Ticket) LookUp(stat func(key []byte) (accounting.Entry, error)) {
-	for p := range t.puts {
-		if p.lasting() == 0 {
-			continue
-		}
-		entry, err := stat([]byte(p.key.name))
-		if err != nil {
-			return
-		}
-		p.branch.inquiry.entries[p.key] = entry
-	}
-}
-
-// spender returns a Txn that may yet commit, and has claimed a key that b puts.
-func (b *branch) spender() *Ticket {
-	for _, p := range b.puts {
-		if p.lasting() == 0 || p.trusted() {
-			continue
-		}
-		for _, m := range p.key.members {
-			for _, other := range m.account.claims {
-				if (other.phase == inFlight || other.phase == doubtful) && other.claim[m.account].contain(p.key.name) {
-					return other
-				}
-			}
+	fits := func(growth int64) bool { return growth <= 0 || j.whenStale == Estimate && s.fitsEstimate(j, d, growth) }
+	switch {
+	case fits(growth):
+		return d.afterSpender()
+	case q == nil && (d.untrusted || b.mayFree()):
+		return Sizes, nil
+	case q != nil:
+		if freed, from := s.inquiredCredit(d); fits(growth - freed) {
+			return d.spendInquired(from)
 		}
 	}
-	return nil
+	b.ticket.Unchecked = true
+	reason := "the proxy has not caught up with etcd"
+	if j.whenStale == Estimate {
+		reason += ", and by its estimate this write would pass " + s.setting
+	}
+	return Nothing, &Unavailable{Group: d.account.name, Reason: reason + "; deletes and shrinking updates still pass"}
+}
+
+// fitsEstimate reports whether d's group has room for growth, by the estimate.
+func (s *space) fitsEstimate(j *Judge, d *demand, growth int64) bool {
+	a := d.account
+	room := s.ceiling(j, d) - s.of(j.used(a).Add(j.estimate.drift[a.name])) - growth
+	// The exposure is an upper bound, which spares a group with room a walk of the
+	// several seconds of holds that a stale ledger keeps.
+	return s.of(a.exposure) <= room || s.of(a.underWay()) <= room
 }

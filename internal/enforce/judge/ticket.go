@@ -18,7 +18,7 @@ type Ticket struct {
 	// Then and Else are the verdict on the write's branches: nil for one that may
 	// run, or else a *Refusal or an *Unavailable.
 	Then, Else error
-	// Unchecked says that the verdict is when_stale's, not a limit's.
+	// Unchecked says that when_stale let the write through unjudged, or turned it away.
 	Unchecked bool
 	// Paced names the groups in which the brake made the write take its turn.
 	Paced []string
@@ -45,6 +45,7 @@ type Ticket struct {
 
 	// Once it is admitted.
 	fresh    bool      // the ledger was
+	applied  bool      // etcd has said that it applied the write
 	revision int64     // when committed: the ledger must reach this
 	over     time.Time // a head that is read after this moment covers the write
 }

@@ -83,6 +83,7 @@ func (j *Judge) Apply(c accounting.Change) (old accounting.Entry, groups []keysp
 		}
 	}
 	old = j.ledger.Apply(c)
+	j.followLedger(c, old, groups)
 	home := j.account(groups[keyspace.Innermost(groups)].Group)
 	j.brake.Applied(brake.Event{Change: c, Old: old, Group: home.name, Born: !home.applying.existed, Recent: j.built})
 	k, now := j.keys[string(c.Key)], accounting.Entry{}
