@@ -76,6 +76,7 @@ linters:
             - maps$
             - math$
             - slices$
+            - strings$
             - time$
         plan:
           files: ["**/internal/database/plan/**", "!$test"]

@@ -17,7 +17,10 @@ const (
 
 // A lease's record is as large as that of a key and value of LeaseSize, and adds at
 // most LeaseCost to etcd's file.
-const LeaseSize, LeaseCost = 16, 128
+const (
+	LeaseSize = 16
+	LeaseCost = 128
+)
 
 // Footprint estimates the bytes of etcd's file that a record takes, where size
 // is the length of its key and value. It is right for records that lie among

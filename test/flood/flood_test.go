@@ -19,10 +19,7 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
 )
 
-var (
-	all         = flag.Bool("flood.all", false, "run each flood in all sixteen settings, not in two")
-	onlyOneRule = flag.Bool("flood.one-rule", false, "run only the settings with one rule")
-)
+var all = flag.Bool("flood.all", false, "run each flood in all sixteen settings, not in two")
 
 const (
 	// The neighbour writes at this pace, and so many times while the flood is held back.
@@ -39,7 +36,7 @@ func TestNoFloodFillsEtcd(t *testing.T) {
 	for i, f := range floods {
 		for setting := range 16 {
 			// A setting and its opposite, and others for the next flood.
-			if !*all && setting != i%8 && setting != 15-i%8 || *onlyOneRule && setting < 8 {
+			if !*all && setting != i%8 && setting != 15-i%8 {
 				continue
 			}
 			writers, compactions, replicas := 1+63*(setting&1), setting&2, 1+setting&4/2

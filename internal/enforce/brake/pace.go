@@ -89,7 +89,7 @@ func (b *Brake) Queue(w *Write, c *Cause) (joined, ok bool) {
 // spare it. A single large shrink would otherwise wait for minutes.
 func (b *Brake) goesFree(c *Cause) bool {
 	_, exists := b.ledger.Group(c.Group)
-	if !exists || c.Reason == Crowded || b.unconfirmedBytes()+(b.Replicas+1)*c.claim.Cost > c.Level.Room {
+	if !exists || c.Reason == Crowded || b.unconfirmedBytes()+(b.Replicas+1)*c.claim.Cost > c.Room {
 		return false
 	}
 	s := b.source(c.Group)

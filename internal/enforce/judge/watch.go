@@ -109,7 +109,8 @@ func (j *Judge) Apply(c accounting.Change) (old accounting.Entry, groups []keysp
 
 // applyPut notes a put in its groups. author is nil if another client wrote it.
 func (j *Judge) applyPut(c accounting.Change, old accounting.Entry, author *put, groups []keyspace.Match) {
-	value, declared := c.Value(), keyspace.Kind{}
+	var declared keyspace.Kind
+	value := c.Value()
 	if author != nil {
 		author.seen, value, declared = true, author.value, author.key.kind
 	} else {
