@@ -81,6 +81,14 @@ func (w *world) do(words []string) (answer string) {
 		w.apply(words[1], w.number(words[2]))
 	case "put", "spared":
 		return say(w.put(words[1], w.number(words[2]), words[0] == "spared"))
+	case "send", "system":
+		write := w.write(words[1], w.number(words[2]), words[0] == "system")
+		write.Puts[0].System = words[0] == "system"
+		v := b.Weigh(write)
+		if v.Answer == brake.Go {
+			b.Admit(write)
+		}
+		return say(v)
 	case "each", "flood":
 		names := int(w.number(words[1]))
 		for n, held := 0, 0; words[0] == "each" && n < names || words[0] == "flood" && held < min(names, 50); n++ {
@@ -89,7 +97,9 @@ func (w *world) do(words []string) (answer string) {
 			}
 			line := strings.NewReplacer("{}", fmt.Sprint(n%names), "{n}", fmt.Sprint(n)).Replace(strings.Join(words[2:], " "))
 			for answer = "wait"; strings.HasPrefix(answer, "wait"); w.pass(100 * time.Millisecond) {
-				answer = w.do(strings.Fields(line))
+				for command := range strings.SplitSeq(line, ";") {
+					answer = w.do(strings.Fields(command))
+				}
 			}
 			if held++; answer == "go" {
 				held = 0
