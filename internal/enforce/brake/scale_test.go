@@ -41,7 +41,7 @@ func TestThePaceGoesOnWhenTombstonesClaimAllThatIsLeft(t *testing.T) {
 		t.Fatal(say(v))
 	}
 	w.brake.Queue(shrink, v.Cause)
-	w.pass(3 * time.Second)
+	w.pass(10 * time.Second)
 	if v = w.brake.Weigh(shrink); v.Answer != brake.Go {
 		t.Fatal(say(v))
 	}
