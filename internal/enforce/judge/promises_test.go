@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
 )
@@ -83,6 +84,14 @@ func (s *simulation) checkLedger(r *replica) {
 		if want := g.holds(s.etcd.states[r.shown]); want != [2]int64{used.Bytes, used.Keys} {
 			s.Fatalf("revision %d: the ledger has %v in %s, and etcd had %v", r.shown, used, g.name, want)
 		}
+	}
+}
+
+// checkAuthor: a proxy does not take its own puts for a replica's. It may have let
+// go of a write whose reply was lost.
+func (s *simulation) checkAuthor(r *replica, revision int64, before time.Time) {
+	if c := s.authors[revision]; c != nil && c.via == r && !s.records[c].lost && r.judge.SawOthers() != before {
+		s.Fatalf("revision %d: the proxy took its own %+v for another's", revision, c.ran)
 	}
 }
 

@@ -246,7 +246,7 @@ func (s *scenario) carry(c *call, what string) {
 		c.reply()
 	case "is applied":
 		c.run(nil)
-	case "fails":
+	case "fails", "gets her reply":
 		c.reply()
 	case "gets the lock":
 		c.revision = s.etcd.head()

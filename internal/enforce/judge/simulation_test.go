@@ -33,6 +33,7 @@ type simulation struct {
 	records map[*call]*record
 	sent    []*call // until etcd has run them and their outcome is reported
 	answers map[*replica]func(error)
+	authors map[int64]*call // by revision
 	seen    map[string]int
 }
 
@@ -49,7 +50,7 @@ func TestSimulation(t *testing.T) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			s := &simulation{
 				world: newWorld(t), random: rand.New(rand.NewPCG(seed, 0)), seen: seen,
-				records: map[*call]*record{}, answers: map[*replica]func(error){},
+				records: map[*call]*record{}, answers: map[*replica]func(error){}, authors: map[int64]*call{},
 				groups: []*group{{name: "all", prefix: "/a/"}, {name: "low", prefix: "/a/0"}, {name: "high", prefix: "/a/1"}},
 			}
 			replicas := 1 + int(seed%3)
@@ -181,13 +182,16 @@ func (s *simulation) carry(c *call) {
 	case !rec.ran && rec.lost && s.faults && !s.oneIn(40): // what is lost is often slow too
 	case !rec.ran:
 		rec.ran = true
-		before := s.etcd.now()
+		before, head := s.etcd.now(), s.etcd.head()
 		s.seen["else"] += s.etcd.pick(c.txn)
 		c.run(func() int {
 			side := s.random.IntN(2)
 			s.seen["nested else"] += side
 			return side
 		})
+		if s.etcd.head() > head {
+			s.authors[c.revision] = c
+		}
 		s.checkCommit(before)
 	case !rec.reported:
 		rec.reported = true
@@ -200,6 +204,7 @@ func (s *simulation) carry(c *call) {
 
 func (s *simulation) show(r *replica) bool {
 	defer s.checkLedger(r)
+	defer s.checkAuthor(r, r.shown+1, r.judge.SawOthers())
 	return r.show(func() {
 		if s.oneIn(4) {
 			s.advanceOne(r)

@@ -140,10 +140,18 @@ func (j *Judge) applyPut(c accounting.Change, old accounting.Entry, author *put,
 
 // author returns the admitted put that c most likely is, or nil.
 func (j *Judge) author(k *heldKey, c accounting.Change, old accounting.Entry) *put {
+	// Puts of one key and size look alike, so the put that c is may have been taken
+	// for an earlier one. That must not make c another client's.
+	var taken *put
 	if k != nil {
 		for p := k.admitted; p != nil; p = p.next {
-			if !p.seen && (p.size == c.Size || p.keepsValue) && (p.guard == noGuard || p.guard == old.ModRevision) {
+			switch {
+			case p.size != c.Size && !p.keepsValue:
+			case p.guard != noGuard && p.guard != old.ModRevision && !p.branch.deletes.contain(k.name):
+			case !p.seen:
 				return p
+			case !p.branch.ticket.blocking:
+				taken = p
 			}
 		}
 	}
@@ -153,7 +161,7 @@ func (j *Judge) author(k *heldKey, c accounting.Change, old accounting.Entry) *p
 			return p
 		}
 	}
-	return nil
+	return taken
 }
 
 // MidRevision reports whether the ledger holds only part of its next revision.
