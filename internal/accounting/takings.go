@@ -5,6 +5,7 @@ package accounting
 type Tightness struct {
 	Found    int64             // millionths of the quota, where the brake first found etcd; 0 for none
 	Promised map[string]int64  // the promises that are kept, by group
+	Copies   Usage             // what the next compaction will copy, tight or not
 	Takings  map[string]Taking // by a group and its crowds, one to a line
 }
 

@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
@@ -35,7 +36,7 @@ func writeTotals(w io.Writer, usage api.Usage) {
 		fmt.Fprintln(w)
 	}
 	if usage.Brake != nil {
-		writeBrake(w, *usage.Brake)
+		writeBrake(w, *usage.Brake, db != nil && slices.Contains(db.Alarms, "NOSPACE"))
 	}
 	if usage.Reclaim != nil {
 		writeReclaim(w, usage.Reclaim)
@@ -80,14 +81,16 @@ func writeDatabase(w io.Writer, db *api.Database) {
 	fmt.Fprintf(w, "Compacted:      %s\n", compacted)
 }
 
-func writeBrake(w io.Writer, b api.Brake) {
+func writeBrake(w io.Writer, b api.Brake, noSpace bool) {
 	fmt.Fprintf(w, "Brake:          %s; ", b.Mode)
 	switch {
 	case b.Problem != "":
 		fmt.Fprintln(w, "NOT WORKING:", b.Problem)
+	case noSpace:
+		fmt.Fprintln(w, "etcd is FULL, and refuses puts itself")
 	case b.Tight:
 		fmt.Fprintf(w, "etcd is TIGHT, with %s of room (%s); %s\n", size(b.RoomBytes), b.Fullness, b.Advice)
-	case len(b.HeldBack) > 0:
+	case slices.ContainsFunc(b.HeldBack, func(h api.HeldBack) bool { return h.Reason != "burst" }):
 		fmt.Fprintln(w, "etcd is not tight, but its file is too short of space for some writes")
 	default:
 		fmt.Fprintf(w, "etcd has room, and is tight from %.4g%% in use\n", 100*b.TightAt)

@@ -66,8 +66,9 @@ func (p Policy) CheckPromise(name string, s Settings) error {
 	}
 	p.Stored = maps.Clone(p.Stored)
 	delete(p.Stored, name)
-	if most := p.Limits(name).MaxBytes; most != NoLimit {
-		s = s.Over(Settings{MaxBytes: &most})
+	below := p.Limits(name)
+	if s = s.Over(Settings{MinBytes: &below.MinBytes}); below.MaxBytes != NoLimit {
+		s = s.Over(Settings{MaxBytes: &below.MaxBytes})
 	}
 	return s.CheckPromise()
 }

@@ -203,3 +203,27 @@ func TestWarnModeOnlyCounts(t *testing.T) {
 		t.Fatalf("loud: %+v\nnew: %+v\nquiet: %+v", loud, newcomer, quiet)
 	}
 }
+
+// The free pages lie in short runs here, in which larger records find no place.
+func TestAFloodDoesNotOverflowAFileThatIsFreeInPieces(t *testing.T) {
+	t.Parallel()
+	for _, size := range []int{8000, 16_000} {
+		t.Run(fmt.Sprint(size), func(t *testing.T) {
+			t.Parallel()
+			r := startEtcd(t, 64*mib)
+			// Two records fill a page, and each third page stays.
+			r.fill(96, batchOf(120, func(n int) clientv3.Op { return etcdtest.Put(fmt.Sprintf("/t/%d/%d", min(n/2%3, 1), n), 1900) }))
+			r.do(r.etcd.Client, clientv3.OpDelete("/t/1/", clientv3.WithPrefix()))
+			_, err := r.etcd.Client.Compact(r.patient(), r.revision(), clientv3.WithCompactPhysical())
+			r.check(err)
+			for range 3 {
+				r.commit()
+			}
+			r.Log(r.file())
+			r.serve(1, fmt.Sprintf(oneRule, 0)).flood(flood{write: doing(rewrite("/t/loud/key", size))}, 64)
+			r.outlastFlood()
+			r.Log(r.file())
+			r.checkNoAlarm()
+		})
+	}
+}

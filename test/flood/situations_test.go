@@ -249,6 +249,14 @@ func TestAFileThatIsLargeButFreeSlowsNobody(t *testing.T) {
 		r.commit()
 	}
 	r.serve(1, fmt.Sprintf(oneRule, 0))
+	// The file shows that it absorbs such writes, and a second of samples confirms that.
+	for range 300 {
+		r.do(r.etcd.Client, etcdtest.Put("/t/quiet/state", 4000))
+	}
+	for range 4 {
+		r.catchUp()
+		<-time.After(300 * time.Millisecond)
+	}
 	for range 200 { // four times what the file could grow by
 		r.do(r.quiet, etcdtest.Put("/t/quiet/state", 4000))
 	}

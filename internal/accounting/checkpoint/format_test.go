@@ -35,11 +35,11 @@ var version2 = map[string]string{
 	"head":                  "00000002" + "00000002" + "2cd77b9c" + "0000000000000009" + "fedcba9876543210" + "61292dce",
 }
 
-var version3 = "00000003000000d0e2db73e80000000000000009fedcba9876543210d5ad84d2" +
+var version3 = "00000003000000d5282f85e00000000000000009fedcba9876543210c61e47ca" +
 	"01000c2f612f6f6e65d8040a01060674776fb0090e0402086e732f61880e04e807010502086e732f620114080e0406000600000a286408086e732f61" +
-	"0028640a020c6c0980d4610004106e732f610a616c6cf80a0a8c010000000000000000000000000000086e732f620900000000000000000000000000" +
-	"00000003000c2f612f6f6e6502060674776f800a1208120406000800000a286408086e732f610028640a020c6c1606616c6c000c6c0980d46102086e" +
-	"732f61e80702086e732f620000000000000000000000000000000000"
+	"0028640a020c6c0980d46100000004106e732f610a616c6cf80a0a8c010000000000000000000000000000086e732f62090000000000000000000000" +
+	"000000000003000c2f612f6f6e6502060674776f800a1208120406000800000a286408086e732f610028640a020c6c1606616c6c000c6c0980d461b0" +
+	"090202086e732f61e80702086e732f620000000000000000000000000000000000"
 
 func goldenSaves() (first, second accounting.State) {
 	first = accounting.State{
@@ -68,7 +68,7 @@ func newestSaves() (first, second accounting.State) {
 	pile, gone := accounting.Taking{Growth: 700}, accounting.Taking{Growth: -5}
 	pile.AddHistory(5, 70)
 	first.Tightness = accounting.Tightness{Found: 800_000, Takings: map[string]accounting.Taking{"ns/a\nall": pile, "ns/b": gone}}
-	second.Tightness = accounting.Tightness{Found: 800_000, Promised: map[string]int64{"ns/a": 500}, Takings: map[string]accounting.Taking{"ns/a\nall": pile}}
+	second.Tightness = accounting.Tightness{Found: 800_000, Copies: accounting.Usage{Bytes: 600, Keys: 1}, Promised: map[string]int64{"ns/a": 500}, Takings: map[string]accounting.Taking{"ns/a\nall": pile}}
 	inner := accounting.Remnant{Group: "all", Revision: 6, Tombstones: true, Inner: true, Bytes: 6, Footprint: 60}
 	second.History = second.History.WithRemnants(append(slices.Collect(first.History.Remnants(0)), inner))
 	return first, second

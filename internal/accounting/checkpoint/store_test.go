@@ -87,7 +87,7 @@ func wantState(t testing.TB, got, want accounting.State) {
 		t.Fatalf("loaded %d remnants from %d to %d, compacted at %d; want %d, %d, %d, %d",
 			g.Len(), g.Since, g.Revision, g.Compacted, w.Len(), w.Since, w.Revision, w.Compacted)
 	}
-	if g, w := got.Tightness, want.Tightness; g.Found != w.Found || !maps.Equal(g.Promised, w.Promised) || !maps.Equal(g.Takings, w.Takings) {
+	if g, w := got.Tightness, want.Tightness; g.Found != w.Found || g.Copies != w.Copies || !maps.Equal(g.Promised, w.Promised) || !maps.Equal(g.Takings, w.Takings) {
 		t.Fatalf("loaded %+v, want %+v", g, w)
 	}
 	for change := range accounting.Diff(got.Index, want.Index) {

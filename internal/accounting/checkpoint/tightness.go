@@ -6,7 +6,8 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
 )
 
-// A tightness record holds where the brake found etcd; a count, and each kept
+// A tightness record holds where the brake found etcd; the bytes and the records
+// that the next compaction will copy; a count, and each kept
 // promise as its group and its bytes; and a count of the takings that have
 // changed. Each of those is its name, its growth, and the last revision and the
 // footprint of all its stretches. A taking of only zeros is taken out.
@@ -26,11 +27,11 @@ func changedTakings(saved, now accounting.Tightness) map[string]accounting.Takin
 // tightness writes what turns saved into now, if they differ.
 func (e *encoder) tightness(saved, now accounting.Tightness) {
 	changed := changedTakings(saved, now)
-	if len(changed) == 0 && saved.Found == now.Found && maps.Equal(saved.Promised, now.Promised) {
+	if len(changed) == 0 && saved.Found == now.Found && saved.Copies == now.Copies && maps.Equal(saved.Promised, now.Promised) {
 		return
 	}
 	e.buf = append(e.buf, recordTightness)
-	e.numbers(now.Found)
+	e.numbers(now.Found, now.Copies.Bytes, now.Copies.Keys)
 	encodeMap(e, now.Promised, func(bytes int64) { e.numbers(bytes) })
 	encodeMap(e, changed, func(t accounting.Taking) {
 		e.numbers(t.Growth)
@@ -42,7 +43,7 @@ func (e *encoder) tightness(saved, now accounting.Tightness) {
 
 // tightness reads a record that follows was.
 func (d *decoder) tightness(was accounting.Tightness) accounting.Tightness {
-	now := accounting.Tightness{Found: d.number(), Promised: decodeGroups(d, d.number), Takings: was.Takings}
+	now := accounting.Tightness{Found: d.number(), Copies: d.usage(), Promised: decodeGroups(d, d.number), Takings: was.Takings}
 	if now.Takings == nil {
 		now.Takings = map[string]accounting.Taking{}
 	}

@@ -156,7 +156,7 @@ func escapeAll(keys []string) []string {
 	return out
 }
 
-// Grouping compiles rules that put keys in the same groups as r, with no limit but MaxBytes.
+// Grouping compiles rules that put keys in the same groups as r, with no limits but MaxBytes and MinBytes.
 func (r Rules) Grouping() (*keyspace.Rules, error) {
 	rules := make([]keyspace.Rule, len(r.Rules))
 	for i, rule := range r.Rules {
@@ -185,9 +185,9 @@ func (r Rule) selector() (keyspace.Rule, error) {
 		return out
 	}
 	out := keyspace.Rule{Name: r.Name, Prefixes: unescape(r.Prefixes...), Except: unescape(r.Except...)}
-	out.MaxBytes = r.MaxBytes
+	out.MaxBytes, out.MinBytes = r.MaxBytes, r.MinBytes
 	for _, o := range r.Overrides {
-		out.Overrides = append(out.Overrides, keyspace.Override{Match: o.Match, Labels: o.Labels, Settings: keyspace.Settings{MaxBytes: o.MaxBytes}})
+		out.Overrides = append(out.Overrides, keyspace.Override{Match: o.Match, Labels: o.Labels, Settings: keyspace.Settings{MaxBytes: o.MaxBytes, MinBytes: o.MinBytes}})
 	}
 	for _, span := range r.Ranges {
 		ends := unescape(span.Start, span.End)

@@ -21,6 +21,7 @@ type Brake struct {
 	samples
 	margins
 	unconfirmed
+	absorbed absorbed
 	copies   copies
 	recount  recount
 	takings  *takings // nil unless etcd is tight
@@ -44,7 +45,7 @@ type source struct {
 func New(ledger *accounting.Ledger, now time.Time) *Brake {
 	return &Brake{
 		Now: now, Replicas: 1, ledger: ledger, stale: true, promises: promises{kept: map[string]int64{}},
-		pace:    pace{groups: queues{}, clusters: queues{}},
+		pace:    pace{groups: queues{}, clusters: queues{}, connections: queues{}},
 		sources: map[string]*source{}, held: map[string]*Cause{},
 	}
 }
@@ -113,6 +114,7 @@ func (b *Brake) Applied(e Event) {
 	if b.copies.apply(e.Change, e.Old); e.Recent && !e.Deleted {
 		cost := accounting.Cost(e.Size)
 		b.seen.add(b.generation, cost)
+		b.absorbed.add(e.Size, cost)
 		b.everyones.add(b.period(), cost)
 		b.largest.raise(b.period(), cost)
 		b.source(e.Group).seen.add(b.generation, cost)
@@ -141,6 +143,10 @@ func (b *Brake) Scanned(next *accounting.Ledger, known bool) {
 	if !known {
 		return
 	}
+	// With more revisions than new keys, some were rewrites, and may lie between them.
+	if added := next.Contents().Sub(last.Contents().Usage); next.Revision()-last.Revision() > added.Keys {
+		b.copies.assume(added, last.Revision(), next.Revision())
+	}
 	for name, s := range b.sources {
 		was, _ := last.OwnWeight(name)
 		now, _ := next.OwnWeight(name)
@@ -161,7 +167,7 @@ func (b *Brake) Scanned(next *accounting.Ledger, known bool) {
 
 // Saved returns what a checkpoint keeps of the brake.
 func (b *Brake) Saved() accounting.Tightness {
-	saved := accounting.Tightness{Promised: maps.Clone(b.promises.kept)}
+	saved := accounting.Tightness{Promised: maps.Clone(b.promises.kept), Copies: b.copies.total}
 	if b.takings != nil {
 		if saved.Takings = b.takings.saved(); b.Hard() {
 			saved.Found = b.found
@@ -173,6 +179,7 @@ func (b *Brake) Saved() accounting.Tightness {
 // Restore takes over what Saved returned, once the brake has the checkpoint's ledger.
 func (b *Brake) Restore(saved accounting.Tightness) {
 	maps.Copy(b.promises.kept, saved.Promised)
+	b.copies.assume(saved.Copies, b.ledger.History().Compacted, b.ledger.Revision())
 	if b.found = saved.Found; len(saved.Takings) > 0 {
 		b.takings = newTakings(saved.Takings, b.ledger)
 	}

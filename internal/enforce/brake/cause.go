@@ -108,7 +108,7 @@ func (c *Cause) Why() string {
 func (c *Cause) crowd() string {
 	switch name := keyspace.Shorten(c.blame.crowd); {
 	case name == newborns:
-		return fmt.Sprintf("the %d groups that are new since then", c.blame.groups)
+		return fmt.Sprintf("%d groups that are new since it became so", c.blame.groups)
 	case strings.HasPrefix(name, "/"):
 		return fmt.Sprintf("the objects under %s in %d groups", name, c.blame.groups)
 	default:
@@ -148,7 +148,7 @@ func (c *Cause) Advice() string {
 	case c.Reason == Heavy:
 		return c.advice("keys of this group")
 	case c.Reason == Crowded:
-		return c.advice("keys there")
+		return c.advice("keys that they added")
 	case c.Reason == TooLarge:
 		return "write less at once, or " + c.advice("keys")
 	}

@@ -64,6 +64,13 @@ func (c *copies) add(i int, delta accounting.Usage) {
 	c.total, s.Usage = c.total.Add(next.Sub(s.Usage)), next
 }
 
+// assume counts versions that were written in revisions which apply was not told of.
+func (c *copies) assume(written accounting.Usage, after, last int64) {
+	c.cut(after + 1)
+	c.add(len(c.stretches)-1, written)
+	c.cut(last + 1)
+}
+
 // cut begins a new stretch.
 func (c *copies) cut(revision int64) {
 	if n := len(c.stretches); n > 0 && c.stretches[n-1].from >= revision {

@@ -1,6 +1,10 @@
 package brake
 
-import "github.com/quotaproxy/quotaproxy/internal/accounting"
+import (
+	"slices"
+
+	"github.com/quotaproxy/quotaproxy/internal/accounting"
+)
 
 // newborns names the crowd of the groups that were born since etcd became tight.
 const newborns = "(new groups)"
@@ -20,8 +24,8 @@ const crowdMost = 3
 // than half of the average member is not part of the flood, and goes on.
 //
 // Shares alone would let invented names take the room in ever smaller pieces, which
-// crowdMost ends. Newborns have crowds apart from the other groups', so that this
-// end does not hit those.
+// crowdMost ends, for a light newborn too. Newborns have crowds apart from the other
+// groups', so that this end does not hit those.
 type crowd struct {
 	taken
 	parts   map[partName]*taken
@@ -43,10 +47,11 @@ type partName struct {
 }
 
 // membership is the parts of one crowd that a cell counts in. The first is its
-// group's, unless it has none.
+// group's, if it is named.
 type membership struct {
 	*crowd
-	in []*taken
+	named bool
+	in    []*taken
 }
 
 // join makes group a member of crowds, which come from the narrowest on.
@@ -57,8 +62,8 @@ func (t *takings) join(group string, crowds []string, newborn bool) (in []member
 			c = &crowd{parts: map[partName]*taken{}, largest: new(taken)}
 			t.crowds[crowdName{name, newborn}] = c
 		}
-		m := membership{crowd: c}
-		if group != "" {
+		m := membership{crowd: c, named: group != ""}
+		if m.named {
 			m.in = append(m.in, c.part(partName{group, true}))
 		}
 		for _, narrower := range crowds[:i] {
@@ -80,7 +85,7 @@ func (t *takings) addTo(m membership, more taken) {
 	m.taken = taken{m.growth + more.growth, m.history + more.history}
 	for i, p := range m.in {
 		had := min(p.sum(), 1)
-		if *p = (taken{p.growth + more.growth, p.history + more.history}); i == 0 {
+		if *p = (taken{p.growth + more.growth, p.history + more.history}); i == 0 && m.named {
 			m.members += min(p.sum(), 1) - had
 		}
 		t.compare(m.crowd, p)
@@ -119,8 +124,9 @@ func (b *Brake) crowded(c *claim, weight, room int64) blame {
 	_, exists := b.ledger.Group(c.Group)
 	for _, p := range c.puts {
 		crowds := b.placeOf([]byte(p.Key), !exists)[1:]
+		newborn := slices.Contains(crowds, newborns)
 		for _, name := range crowds {
-			crowd := t.crowds[crowdName{name, crowds[len(crowds)-1] == newborns}]
+			crowd := t.crowds[crowdName{name, newborn}]
 			if crowd == nil {
 				continue
 			}
@@ -129,7 +135,8 @@ func (b *Brake) crowded(c *claim, weight, room int64) blame {
 			if part := crowd.parts[partName{c.Group, true}]; part != nil && part.sum() > 0 {
 				own, members = t.scaled(*part).sum(), crowd.members
 			}
-			if rest > crowdMost*room || rest > room && own+c.footprint > room/members && weight+c.footprint > crowd.average/2 {
+			light := weight+c.footprint <= crowd.average/2
+			if rest > crowdMost*room && (newborn || !light) || rest > room && own+c.footprint > room/members && !light {
 				return blame{Crowded, name, crowd.members, t.scaled(crowd.taken)}
 			}
 		}

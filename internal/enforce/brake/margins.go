@@ -16,8 +16,6 @@ const (
 	fullAt = 0.97
 	// etcd splits a leaf only once it has more records than this, however large.
 	leafRecords = 4
-	// A leaf of tiny records takes one page of 4 KiB, and one of small records a few.
-	tinyRecord, smallRecord = 900, 16 << 10
 )
 
 // margins is how far etcd's file is from each line, in bytes. Each is the least
@@ -142,20 +140,4 @@ func (b *Brake) reach(cost int64) int64 {
 	}
 	others := min(cost, b.largest.total(b.period()))
 	return cost*(b.Replicas+leafRecords-1) + others*(b.Proxies(cost)-b.Replicas)
-}
-
-// spaceFor returns how much of the file writes of that size and cost can count on.
-//
-// Any free page takes a leaf of tiny records. Each page in use parts the free ones at
-// most once, so those beyond that number lie in runs, and a file that is not growing
-// shows that the runs are long enough for small records. etcd itself turns down a
-// write that would not fit at the end of the file.
-func (b *Brake) spaceFor(size, cost int64) int64 {
-	switch {
-	case cost > b.gap || size > smallRecord:
-		return b.gap
-	case size > tinyRecord:
-		return b.runs
-	}
-	return b.singlePages
 }

@@ -30,9 +30,12 @@ const (
 // of them fills etcd too. They have a pace of their own, which clusters share
 // equally, and go in the order of arrival: an ordinary renewal then waits for no
 // more than one write from each of the flood's clients.
+//
+// No compaction frees a lease, so connections that grant many get only as much as
+// the trickle.
 type pace struct {
-	groups, clusters queues
-	shared           time.Time
+	groups, clusters, connections queues
+	shared                        time.Time
 }
 
 // queues has those in which writes wait, by name.
@@ -66,6 +69,8 @@ func (b *Brake) Queue(w *Write, c *Cause) (joined, ok bool) {
 	if c.claim.System {
 		root, _ := b.ledger.Rules().Locate([]byte(c.Key), &b.matches)
 		all, name = b.pace.clusters, string(root)
+	} else if w.Grant {
+		all = b.pace.connections
 	}
 	q := cmp.Or(all[name], new(queue))
 	switch {
@@ -137,6 +142,7 @@ func (b *Brake) sharePace() (due bool) {
 	// Tombstones may claim all that is left, but the pace must not stop for them.
 	forGroups, ours := max(b.rest()-b.ledger.Contents().Tombstones, b.trickleSize()), elapsed/float64(b.Proxies(1))
 	due = b.pace.groups.share(part(forGroups, ours))
+	due = b.pace.connections.share(part(b.trickleSize(), ours)) || due
 	return b.pace.clusters.share(part(b.rest(), ours)) || due
 }
 

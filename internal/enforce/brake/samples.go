@@ -40,6 +40,7 @@ type samples struct {
 // member is what one member's last figures are compared with.
 type member struct {
 	size, inUse int64     // when the last compaction had freed the most
+	latest      int64     // its size
 	asked       time.Time // of its newest figures
 	silent      time.Time // since when it has given no newer ones
 }
@@ -65,7 +66,10 @@ func (b *Brake) Sampled(db accounting.Database) (awaited bool) {
 	members := make(map[string]*member, len(db.Members))
 	for _, m := range db.Members {
 		last := cmp.Or(b.members[m.Name], &member{size: math.MaxInt64})
-		if compacted || m.InUse < last.inUse || m.Size < last.size || last.size == 0 {
+		if m.Size > last.latest {
+			b.absorbed = absorbed{}
+		}
+		if last.latest = m.Size; compacted || m.InUse < last.inUse || m.Size < last.size || last.size == 0 {
 			last.size, last.inUse = m.Size, m.InUse
 		}
 		if last.silent = cmp.Or(last.silent, b.Now); m.Asked.After(last.asked) {

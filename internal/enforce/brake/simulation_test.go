@@ -14,7 +14,7 @@ import (
 var seeds = flag.Uint64("seeds", 24, "how many simulations to run")
 
 // TestSimulation has several clients flood at once, in shapes that the seed picks,
-// among compactions and restarts. The world fails the test at NOSPACE.
+// among deletes, compactions and restarts. The world fails the test at NOSPACE.
 func TestSimulation(t *testing.T) {
 	compared := 0
 	for seed := range *seeds {
@@ -31,11 +31,14 @@ func TestSimulation(t *testing.T) {
 				w.apply(fmt.Sprintf("/t/g%d/0", n), 20)
 			}
 			w.apply("/t/quiet/key", 100)
+			for n := range 100 {
+				w.apply(fmt.Sprint("/t/leaving/", n), 20_000)
+			}
 			floods := make([]func(n int) (key string, size int64), 1+random.IntN(3))
 			for i := range floods {
 				floods[i] = newFlood(random, i)
 			}
-			gold, refused := int64(0), 0
+			gold, refused, leaving := int64(0), 0, 0
 			for n := 0; refused < 300 || gold < minBytes; n++ {
 				if n == 200_000 {
 					t.Fatal("the floods were never held back")
@@ -55,6 +58,9 @@ func TestSimulation(t *testing.T) {
 					w.restart()
 				case event < 30 && (refused > 0 || event < 6):
 					w.mustPass("/t/quiet/key", 100) // a group that takes little keeps writing
+				case event >= 2700 && refused > 0 && leaving < 100:
+					w.apply(fmt.Sprint("/t/leaving/", leaving), 0)
+					leaving++
 				case event < 300 && refused > 100 && gold < minBytes: // promised room is there
 					size := min(4200+random.Int64N(30_000), max(minBytes-gold, 100))
 					w.mustPass(fmt.Sprint("/t/gold/", n), size)

@@ -9,6 +9,9 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
+// mostCells keeps the summing, and the copy for a checkpoint, to some milliseconds.
+const mostCells = 4096
+
 // takings is what was added to etcd's file since it became tight.
 //
 // A group's weight is what it took, not what it holds: its history, and its net
@@ -20,19 +23,19 @@ import (
 // same group and the same crowds. All else is summed from the cells, and can be
 // summed again after a compaction or a restart.
 type takings struct {
-	cells  map[string]*cell // by its group and its crowds, one to a line
-	summed int              // how many there were when they were last summed
+	cells map[string]*cell // by its group and its crowds, one to a line
 
 	groups        map[string]*grower
 	growth, gains int64 // of all groups, and of those that grew
+	unfreed       int64 // what was deleted, but takes room until it is compacted
 	crowds        map[crowdName]*crowd
 	changed       []*crowd // since the last sample
 }
 
 type cell struct {
 	accounting.Taking
-	history int64   // the sum of its stretches
-	group   *grower // nil for the history of groups that the ledger has forgotten
+	history int64 // the sum of its stretches
+	group   *grower
 	in      []membership
 }
 
@@ -47,28 +50,50 @@ type taken struct{ growth, history int64 }
 func (t taken) sum() int64 { return t.growth + t.history }
 
 // newTakings sums the saved cells, without the history that etcd has compacted.
+//
+// Clients can make cells without end, so only the mostCells heaviest keep their
+// group. The others go on counting in their crowds, or if those are light too, at
+// least among the newborns.
 func newTakings(saved map[string]accounting.Taking, ledger *accounting.Ledger) *takings {
 	t := &takings{cells: map[string]*cell{}, groups: map[string]*grower{}, crowds: map[crowdName]*crowd{}}
+	type entry struct {
+		name string
+		cell
+	}
+	entries := make([]*entry, 0, len(saved))
 	for name, taking := range saved {
-		history := taking.Compact(ledger.History().Compacted)
-		group, crowds, _ := strings.Cut(name, "\n")
-		_, exists := ledger.Group(group)
-		switch {
-		case history == 0 && taking.Growth == 0:
-		case !exists && taking.Growth == 0 && strings.HasSuffix(crowds, newborns):
-			// Invented names must neither fill memory nor take their history with them.
-			c := t.cell("\n" + newborns)
-			c.AddHistory(ledger.Revision(), history)
-			t.add(c, 0, history)
-		default:
-			c := t.cell(name)
-			c.History = taking.History
-			t.add(c, taking.Growth, history)
+		if history := taking.Compact(ledger.History().Compacted); history > 0 || taking.Growth != 0 {
+			entries = append(entries, &entry{name, cell{Taking: taking, history: history}})
 		}
 	}
-	t.summed = len(t.cells)
+	size := func(e *entry) int64 { return max(e.Growth, -e.Growth) + e.history }
+	slices.SortFunc(entries, func(a, b *entry) int { return cmp.Or(cmp.Compare(size(b), size(a)), cmp.Compare(a.name, b.name)) })
+	for i, e := range entries {
+		if i >= mostCells {
+			e.name = t.nameless(e.name)
+		}
+		c := t.cell(e.name)
+		if c.history == 0 {
+			c.History = e.History
+		} else if e.history > 0 {
+			c.AddHistory(ledger.Revision(), e.history)
+		}
+		t.add(c, e.Growth, e.history)
+	}
 	t.reviewCrowds(ledger)
 	return t
+}
+
+// nameless returns the name of the cell that a light one is folded into.
+func (t *takings) nameless(name string) string {
+	crowds := name[strings.IndexByte(name+"\n", '\n'):]
+	switch {
+	case t.cells[crowds] != nil || len(t.cells) < mostCells+mostCells/4:
+		return crowds
+	case strings.HasSuffix(crowds, newborns):
+		return "\n" + newborns
+	}
+	return ""
 }
 
 func (t *takings) saved() map[string]accounting.Taking {
@@ -87,21 +112,16 @@ func (t *takings) cell(name string) *cell {
 	names := strings.Split(name, "\n")
 	group, crowds := names[0], names[1:]
 	newborn := slices.Contains(crowds, newborns)
-	if c = new(cell); group != "" {
-		c.group = cmp.Or(t.groups[group], &grower{newborn: newborn})
-		t.groups[group] = c.group
-	}
-	t.cells[name], c.in = c, t.join(group, crowds, newborn)
+	c = &cell{group: cmp.Or(t.groups[group], &grower{newborn: newborn}), in: t.join(group, crowds, newborn)}
+	t.cells[name], t.groups[group] = c, c.group
 	return c
 }
 
 func (t *takings) add(c *cell, growth, history int64) {
-	if g := c.group; g != nil {
-		t.growth, t.gains = t.growth+growth, t.gains+max(0, g.growth+growth)-max(0, g.growth)
-		g.growth += growth
-	}
-	was := c.added()
-	c.Growth, c.history = c.Growth+growth, c.history+history
+	g, was := c.group, c.added()
+	t.growth, t.gains = t.growth+growth, t.gains+max(0, g.growth+growth)-max(0, g.growth)
+	g.growth, c.Growth, c.history = g.growth+growth, c.Growth+growth, c.history+history
+	t.unfreed += history - (c.added().history - was.history)
 	for _, m := range c.in {
 		t.addTo(m, taken{c.added().growth - was.growth, c.added().history - was.history})
 	}
@@ -113,7 +133,7 @@ func (c *cell) added() taken { return taken{max(0, c.Growth), max(0, c.history+m
 
 // scaled leaves turnover out of an amount.
 func (t *takings) scaled(amount taken) taken {
-	amount.growth = part(amount.growth, float64(max(0, t.growth))/float64(max(1, t.gains)))
+	amount.growth = part(amount.growth, min(1, float64(max(0, t.growth+t.unfreed))/float64(max(1, t.gains))))
 	return amount
 }
 
@@ -160,14 +180,13 @@ func (t *takings) takenBy(group string, ledger *accounting.Ledger) taken {
 
 // reviewTakings follows a sample.
 func (b *Brake) reviewTakings(compacted bool) {
-	const leastSummedAgain = 4096
 	switch t := b.takings; {
 	case !b.known || b.stale: // neither is a reason to forget
 	case !b.nearlyTight():
 		b.takings = nil
 	case t == nil:
 		b.takings = newTakings(nil, b.ledger)
-	case compacted || len(t.cells) > 2*t.summed+leastSummedAgain:
+	case compacted || len(t.cells) > 2*mostCells:
 		b.takings = newTakings(t.saved(), b.ledger)
 	default:
 		t.reviewCrowds(b.ledger)
