@@ -173,7 +173,7 @@ func (h *health) check(ctx context.Context) (passed bool) {
 }
 
 // move sends later calls to next. It cuts what is under way, unless paused
-// reports that the member is only being defragmented (see leave.go).
+// reports that the member only pauses, as for a defragmentation (see leave.go).
 func (h *health) move(next *member, paused func() bool) {
 	c := h.cluster
 	h.hangUp()

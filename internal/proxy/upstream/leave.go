@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/quotaproxy/quotaproxy/internal/nap"
 )
@@ -72,14 +74,36 @@ func (c *Cluster) defragmenting(m *member, deadline time.Time) bool {
 	return d.Defragmenting(ctx)
 }
 
-// suspectPause prepares to tell whether a check that begins now fails because of
-// a defragmentation. It asks as soon as the check is slow, since by the time of a
-// move the member may be done, and merely catching up. stop must follow the check.
+// suspectPause prepares to tell whether a check that begins now fails only
+// because the member pauses. It asks as soon as the check is slow, since by the
+// time of a move a defragmentation may be over, and the member catching up. stop
+// must follow the check.
 func (c *Cluster) suspectPause(m *member) (paused, stop func() bool) {
 	deadline := time.Now().Add(silentTime)
 	early := sync.OnceValue(func() bool { return c.defragmenting(m, deadline) })
 	timer := time.AfterFunc(headStart, func() { early() })
-	return func() bool { return early() || c.defragmenting(m, deadline) }, timer.Stop
+	return func() bool { return early() || c.resumes(m, deadline) }, timer.Stop
+}
+
+// resumes reports whether m, before the deadline, is prompt again or says why it
+// is not. A compaction or a change of leader can stall a member just long enough
+// to lose a race, and that is when a cut does the most harm.
+func (c *Cluster) resumes(m *member, deadline time.Time) bool {
+	conn, err := c.own.dial(m, streamWindow, 0)
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	for time.Now().Before(deadline) {
+		err := probe(c.ctx, conn, min(headStart, time.Until(deadline)))
+		if err == nil || c.defragmenting(m, deadline) {
+			return true
+		}
+		if status.Code(err) != codes.DeadlineExceeded {
+			break
+		}
+	}
+	return false
 }
 
 // stay is what remains on a member that traffic has left. It is under health.mu.

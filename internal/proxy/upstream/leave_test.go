@@ -13,6 +13,19 @@ import (
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
 )
 
+func TestAMemberThatResumesKeepsItsWatches(t *testing.T) {
+	t.Parallel()
+	cluster, stalled, c := onLeader(t)
+	m := c.members[0]
+	if !c.resumes(m, time.Now().Add(etcdtest.Patience)) {
+		t.Error("a member that is well does not resume")
+	}
+	cluster.Isolate(stalled)
+	if c.resumes(m, time.Now().Add(time.Second)) {
+		t.Error("an isolated member resumes")
+	}
+}
+
 // test/reclaim has the moves that a real defragmentation causes.
 func TestWhatStaysOnAMemberThatWasLeft(t *testing.T) {
 	t.Parallel()
