@@ -33,8 +33,7 @@ type State struct {
 	Detail  string
 	Blocked bool
 	Keep    time.Duration
-	// Deeds has the last compaction, the last disarming and each member's last
-	// defragmentation, oldest first.
+	// Deeds has the last of each action on each member, oldest first.
 	Deeds []Deed
 }
 
@@ -51,10 +50,10 @@ func NewJournal(log *zap.Logger, registerer prometheus.Registerer) *Journal {
 			Name: "quotaproxy_reclaim_blocked", Help: "1 while automatic reclaiming cannot do what etcd needs, or will need.",
 		}),
 		actions: factory.NewCounterVec(prometheus.CounterOpts{
-			Name: "quotaproxy_reclaim_actions_total", Help: "Compactions, defragmentations and disarmings by this replica.",
+			Name: "quotaproxy_reclaim_actions_total", Help: "What automatic reclaiming has done on this replica.",
 		}, []string{"action", "result"}),
 	}
-	for _, action := range []plan.Action{plan.Compact, plan.Defragment, plan.Disarm} {
+	for _, action := range []plan.Action{plan.Compact, plan.HandOver, plan.Defragment, plan.Disarm} {
 		j.actions.WithLabelValues(string(action), "success")
 		j.actions.WithLabelValues(string(action), "failure")
 	}
@@ -77,7 +76,10 @@ func (j *Journal) off() {
 	j.blocked.Set(0)
 }
 
-var underWay = map[plan.Action]string{plan.Compact: "compacting etcd", plan.Defragment: "defragmenting member ", plan.Disarm: "disarming the NOSPACE alarm"}
+var underWay = map[plan.Action]string{
+	plan.Compact: "compacting etcd", plan.HandOver: "moving the leadership off member ",
+	plan.Defragment: "defragmenting member ", plan.Disarm: "disarming the NOSPACE alarm",
+}
 
 // shown counts settling as compacting, which it is the end of.
 func shown(a plan.Action) plan.Action {

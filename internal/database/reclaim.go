@@ -23,6 +23,8 @@ import (
 const (
 	// actionTimeout only keeps a member whose disk hangs from holding us for ever.
 	actionTimeout = 30 * time.Minute
+	// etcd waits for ever for a change of leader that raft has given up.
+	handOverTimeout = 15 * time.Second
 	// etcd counts a page as free two commits after the one that dropped it.
 	settlingCommits = 3
 )
@@ -60,6 +62,8 @@ func (d Deed) String() string {
 		return "Failed to " + keyspace.Escape([]byte(d.Err.Error()))
 	case d.Action == plan.Defragment:
 		return fmt.Sprintf("Defragmented %s from %s to %s", d.Member.Printable(), keyspace.FormatSize(d.Member.Size), keyspace.FormatSize(d.Size))
+	case d.Action == plan.HandOver:
+		return fmt.Sprintf("Made %s the leader in place of %s", d.Heir.Printable(), d.Member.Printable())
 	case d.Action == plan.Disarm:
 		return "Disarmed the NOSPACE alarm"
 	}
@@ -106,6 +110,8 @@ func (r *Reclaimer) take(ctx context.Context, etcd plan.Etcd, step plan.Step) (d
 			return deed, false
 		}
 		deed.Size, deed.Err = r.defragment(ctx, step.Member)
+	case plan.HandOver:
+		deed.Err = r.handOver(ctx, step)
 	case plan.Disarm:
 		deed.Err = r.disarm(ctx, etcd)
 	default:
@@ -149,6 +155,16 @@ func (r *Reclaimer) defragment(ctx context.Context, m plan.Member) (size int64, 
 		return 0, fmt.Errorf("defragment member %s: %w", m.Name, plain(err))
 	}
 	return status.DbSize, nil
+}
+
+func (r *Reclaimer) handOver(ctx context.Context, step plan.Step) error {
+	ctx, cancel := context.WithTimeout(ctx, handOverTimeout)
+	defer cancel()
+	_, err := pb.NewMaintenanceClient(r.roster.contacts[step.Member.ID]).MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: step.Heir.ID})
+	if err != nil && !etcderr.Is(err, rpctypes.ErrNotLeader) { // or another replica was first
+		return fmt.Errorf("make member %s the leader: %w", step.Heir.Name, plain(err))
+	}
+	return nil
 }
 
 // disarm clears every member's NOSPACE alarm, and no other.

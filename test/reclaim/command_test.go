@@ -15,12 +15,12 @@ import (
 // internal/cli/testdata/reclaim_keep.txtar has --keep and the estimate.
 func TestCommand(t *testing.T) {
 	together(t, map[string]func(*testing.T){
-		"behind a load balancer":         behindALoadBalancer,
-		"with a learner over its quota":  withAFullLearner,
-		"with a password and a learner":  withAPasswordAndALearner,
-		"keeps the proxy's idle watches": keepsIdleWatches,
-		"compacts with a member down":    compactsWithAMemberDown,
-		"spares an unsafe version":       sparesAnUnsafeVersion,
+		"behind a load balancer":        behindALoadBalancer,
+		"with a learner over its quota": withAFullLearner,
+		"with a password and a learner": withAPasswordAndALearner,
+		"keeps idle watches and leases": keepsIdleWatches,
+		"compacts with a member down":   compactsWithAMemberDown,
+		"spares an unsafe version":      sparesAnUnsafeVersion,
 	})
 }
 
@@ -96,7 +96,7 @@ func withAPasswordAndALearner(t *testing.T) {
 
 func keepsIdleWatches(t *testing.T) {
 	cluster := harness.StartCluster(t, small, steady)
-	paused := follower(cluster)
+	paused, leader := follower(cluster), cluster.Leader()
 	proxy := harness.StartProxy(t, "replicas: 1", startingAt(paused, cluster)...)
 	proxy.WaitReady()
 	client := etcdtest.Client(t, proxy.URL)
@@ -107,20 +107,31 @@ func keepsIdleWatches(t *testing.T) {
 	renewals, err := client.KeepAlive(t.Context(), lease.ID)
 	must(t, err)
 
-	release := paused.ProlongDefragment(t)
-	command := reclaim(t, cluster.Leader().URL).Start()
-	await(t, "the member's turn", paused.Defragmenting)
-	proxy.WaitLog("moving to another etcd member")
-	put(t, client, "/during", 100)
-	for len(renewals) > 0 {
-		<-renewals
-	}
-	for range 2 {
-		if <-renewals == nil {
-			t.Fatal("a lease ran out during the pause")
+	wantRenewals := func(n int) {
+		t.Helper()
+		for len(renewals) > 0 {
+			<-renewals
+		}
+		for range n {
+			if <-renewals == nil {
+				t.Fatal("a lease ran out during a pause")
+			}
 		}
 	}
+
+	release, releaseLeader := paused.ProlongDefragment(t), leader.ProlongDefragment(t)
+	command := reclaim(t, leader.URL).Start()
+	await(t, "the member's turn", paused.Defragmenting)
+	proxy.WaitLog(`"from":"` + paused.URL)
+	put(t, client, "/during", 100)
+	wantRenewals(3)
 	release()
+
+	// After so long a pause, the leader hands over before its own.
+	await(t, "the leader's turn", leader.Defragmenting)
+	put(t, paused.Client, "/during", 100)
+	wantRenewals(2)
+	releaseLeader()
 	if command.Wait() != 0 {
 		t.Fatal(command.Logs())
 	}

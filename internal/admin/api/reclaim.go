@@ -8,8 +8,7 @@ type Reclaim struct {
 	// Blocked says that etcd needs, or will need, something that cannot be done.
 	Blocked     bool  `json:"blocked"`
 	KeepSeconds int64 `json:"keep_seconds"`
-	// Actions has this replica's last compaction, its last disarming and its last
-	// defragmentation of each member, oldest first.
+	// Actions has this replica's last of each action on each member, oldest first.
 	Actions []ReclaimAction `json:"actions,omitempty"`
 }
 

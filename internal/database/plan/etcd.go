@@ -46,7 +46,7 @@ func (m Member) reaches(bytes int64, part float64) bool {
 }
 
 // Voters returns the members that can be defragmented, in the order of their
-// turns. The leader goes last, because lease renewals wait for it.
+// turns. The leader goes last, so that it can hand over to a member that is done.
 func (e Etcd) Voters() (voters []Member) {
 	for _, leads := range []bool{false, true} {
 		for _, m := range e.Members {

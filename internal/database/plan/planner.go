@@ -42,8 +42,10 @@ type Planner struct {
 	settled int64           // the compact revision that the sizes are known to show
 	done    map[uint64]bool // the members that it has defragmented
 	rests   map[Action]rest
-	due     moment // the member whose turn it awaits, and since when
-	paused  moment // the member that was last seen to be defragmented
+	due     moment    // the member whose turn it awaits, and since when
+	began   time.Time // when its last defragmentation did
+	slow    bool      // one has taken longer than shortPause
+	paused  moment    // the member that was last seen to be defragmented
 }
 
 type moment struct {
@@ -71,7 +73,7 @@ func (p *Planner) Next(e Etcd, g Goal) Step {
 	// A turn is short, so a compaction that has become due meanwhile must not take it.
 	if by, ok := inTurn(e, defragment.Member); ok && !p.due.at.IsZero() && (g.Once || e.Began.Sub(p.due.at) >= notice) {
 		defragment.By = by
-		return defragment
+		return p.sparingLeases(e, defragment)
 	}
 	if compact, found := p.compaction(e, g); found {
 		return p.unlessResting(compact, e.Ended)
@@ -91,7 +93,7 @@ func (p *Planner) Next(e Etcd, g Goal) Step {
 func (p *Planner) Did(s Step, size int64, err error, now time.Time) {
 	m := s.Member
 	if s.Action == Defragment {
-		p.due, p.paused = moment{}, moment{m.ID, now}
+		p.due, p.paused, p.slow = moment{}, moment{m.ID, now}, p.slow || now.Sub(p.began) > shortPause
 	}
 	switch {
 	case err != nil:
@@ -100,7 +102,7 @@ func (p *Planner) Did(s Step, size int64, err error, now time.Time) {
 		p.settled = s.Revision
 	case s.Action == Disarm:
 		p.rest(Disarm, now, "the NOSPACE alarm came back soon after it was disarmed")
-	default:
+	case s.Action == Defragment:
 		if p.done[m.ID] = true; m.reaches(m.Size-m.InUse, 1-full) && size > (m.Size+m.InUse)/2 {
 			p.rest(Defragment, now, "defragmenting member "+m.Printable()+" did not free what it should have")
 		}

@@ -199,3 +199,16 @@ func TestNoTwoMembersAtOnce(t *testing.T) {
 		}
 	}
 }
+
+func TestALeaderHandsOverOnlyBeforeALongPause(t *testing.T) {
+	for inUse, want := range map[int64]Action{longFile - 1: Defragment, longFile: HandOver} {
+		p, goal := New(), Goal{TightAt: 0.75}
+		e := three(1, 1, func(e *Etcd) { e.Members[0].Size, e.Members[0].InUse, e.Members[0].Quota = 4*inUse, inUse, 4*inUse })
+		p.Next(e, goal)
+		e.Began = start.Add(3 * turnLength)
+		e.Ended = e.Began
+		if s := p.Next(e, goal); s.Action != want || s.Member.Name != "a" || want == HandOver && s.Heir.Name != "b" {
+			t.Errorf("with %d in use: %+v", inUse, s)
+		}
+	}
+}

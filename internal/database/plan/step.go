@@ -15,7 +15,9 @@ const (
 	Settle     Action = "settle"
 	Compact    Action = "compact"
 	Defragment Action = "defragment"
-	Disarm     Action = "disarm"
+	// HandOver makes a follower the leader, before a long defragmentation of the present one.
+	HandOver Action = "hand_over"
+	Disarm   Action = "disarm"
 )
 
 // Reason is why nothing is done. Its text is a label in metrics.
@@ -46,7 +48,8 @@ const (
 type Step struct {
 	Action   Action
 	Revision int64     // to compact to
-	Member   Member    // to defragment, or that Reason is about
+	Member   Member    // to act on, or that Reason is about
+	Heir     Member    // to hand over to
 	By       time.Time // a defragmentation must not begin after this, unless it is zero
 
 	Reason Reason
