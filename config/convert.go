@@ -29,8 +29,9 @@ func (r Rule) Keyspace() keyspace.Rule {
 	if k := r.Kubernetes; k != nil {
 		per, _ := keyspace.ParsePer(k.Per) // "" is the default
 		scope, _ := keyspace.ParseScope(k.Scope)
+		layout, _ := keyspace.ParseLayout(k.Layout)
 		share, _ := ParsePercent(k.Events) // 0 unless it is a percentage
-		out.Kubernetes = &keyspace.Kubernetes{Prefixes: k.Prefix, Per: per, Label: k.Label, Resources: k.Resources, ExceptResources: k.ExceptResources,
+		out.Kubernetes = &keyspace.Kubernetes{Prefixes: k.Prefix, Layout: layout, Per: per, Label: k.Label, Resources: k.Resources, ExceptResources: k.ExceptResources,
 			Scope: scope, Namespaces: k.Namespaces, ExceptNamespaces: k.ExceptNamespaces,
 			SharedEvents: k.Events == sharedEvents, EventsShare: float64(share) / 100}
 	}
@@ -62,7 +63,7 @@ func NewRule(r keyspace.Rule) Rule {
 		Overrides: convertAll(r.Overrides, func(o keyspace.Override) Override { return Override{o.Match, o.Labels, NewSettings(o.Settings)} }),
 	}
 	if k := r.Kubernetes; k != nil {
-		out.Kubernetes = &Kubernetes{Prefix: k.Prefixes, Per: k.Per.String(), Label: k.Label, Resources: k.Resources, ExceptResources: k.ExceptResources,
+		out.Kubernetes = &Kubernetes{Prefix: k.Prefixes, Layout: k.Layout.String(), Per: k.Per.String(), Label: k.Label, Resources: k.Resources, ExceptResources: k.ExceptResources,
 			Scope: k.Scope.String(), Namespaces: k.Namespaces, ExceptNamespaces: k.ExceptNamespaces}
 		if k.SharedEvents {
 			out.Kubernetes.Events = sharedEvents

@@ -25,6 +25,8 @@ type Range struct {
 type Kubernetes struct {
 	// Prefix lists values of --etcd-prefix, which may use * and {name}. Empty means /registry.
 	Prefix []string `json:"prefix,omitempty" yaml:"prefix,omitempty,flow"`
+	// Layout is "kcp", where each workspace is a cluster. Empty means kube-apiserver's own.
+	Layout string `json:"layout,omitempty" yaml:"layout,omitempty"`
 	// Per is "namespace", "label", "resource" or "cluster". Empty means "namespace".
 	Per string `json:"per,omitempty" yaml:"per,omitempty"`
 	// Label is for Per "label": namespaces with the same value of it share a group.

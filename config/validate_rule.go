@@ -48,6 +48,7 @@ func (k *Kubernetes) validate(path string) error {
 		}
 	}
 	return cmp.Or(
+		choose(path+".layout", &k.Layout, "", "kcp"),
 		choose(path+".per", &k.Per, "", "namespace", "label", "resource", "cluster"),
 		choose(path+".scope", &k.Scope, "", "namespaced", "cluster"),
 	)

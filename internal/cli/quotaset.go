@@ -37,7 +37,7 @@ Limits stored earlier under the name are kept.`,
 	var change config.Rule
 	var kubernetes config.Kubernetes
 	flags := cmd.Flags()
-	flags.StringArrayVar(&change.Prefixes, "prefix", nil, "select keys by this `prefix`, which may hold * and {name}; repeatable")
+	flags.StringArrayVar(&change.Prefixes, "prefix", nil, "select keys by this `prefix`, which may hold *, {name} and a byte such as {%FD}; repeatable")
 	flags.StringArrayVar(&change.Except, "except", nil, "leave out this `prefix`; repeatable")
 	flags.Func("range", "select the keys in `START,END`, without END; repeatable", func(text string) error {
 		ends := strings.Split(text, ",")
@@ -48,6 +48,7 @@ Limits stored earlier under the name are kept.`,
 		return nil
 	})
 	flags.StringArrayVar(&kubernetes.Prefix, "kubernetes", nil, "select Kubernetes objects under this `prefix`, like /registry; repeatable")
+	addChoice(cmd, &kubernetes.Layout, "layout", "", "with --kubernetes: the keys are kcp's, and each workspace is a cluster", "kcp")
 	addChoice(cmd, &kubernetes.Per, "per", "", "with --kubernetes: what a group is (default namespace)", "namespace", "label", "resource", "cluster")
 	flags.StringVar(&kubernetes.Label, "label", "", "with --per label: the `name` of the label whose value namespaces share a group by")
 	addChoice(cmd, &kubernetes.Scope, "scope", "", "with --kubernetes: only objects of this scope", "namespaced", "cluster")
@@ -73,7 +74,7 @@ Limits stored earlier under the name are kept.`,
 		if len(kubernetes.Prefix) > 0 {
 			change.Kubernetes = &kubernetes
 		}
-		for _, name := range []string{"per", "label", "scope", "namespaces", "except-namespaces"} {
+		for _, name := range []string{"layout", "per", "label", "scope", "namespaces", "except-namespaces"} {
 			if flags.Changed(name) && change.Kubernetes == nil {
 				return fmt.Errorf("--%s needs --kubernetes", name)
 			}

@@ -59,7 +59,7 @@ func selection(rule api.Rule) string {
 	}
 	except := rule.Except
 	if k := rule.Kubernetes; k != nil {
-		words = append(words, "kubernetes", cmp.Or(strings.Join(k.Prefixes, " "), "/registry"), "per", k.Per)
+		words = append(words, cmp.Or(k.Layout, "kubernetes"), cmp.Or(strings.Join(k.Prefixes, " "), "/registry"), "per", k.Per)
 		if k.Label != "" {
 			words = append(words, k.Label)
 		}
@@ -80,5 +80,6 @@ func selection(rule api.Rule) string {
 	if len(except) > 0 {
 		words = append(append(words, "except"), except...)
 	}
-	return strings.Join(words, " ")
+	// The API escapes the percent sign of a spelled byte, and this shows it as it is written.
+	return strings.ReplaceAll(strings.Join(words, " "), "{%25", "{%")
 }

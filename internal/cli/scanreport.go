@@ -91,7 +91,7 @@ func (f *scanFlags) showStructure(report scanReport) error {
 			writeTree(w, *report.Tree)
 			fmt.Fprintln(w)
 		}
-		for _, kind := range []string{"namespaces", "resources"} {
+		for _, kind := range []string{"workspaces", "namespaces", "resources"} {
 			f.writeKind(w, kind, all, report.Tree.weight())
 		}
 		report.Limits = api.LimitSum{} // those rules have no limits to add up

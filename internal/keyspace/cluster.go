@@ -5,9 +5,9 @@ import (
 	"strings"
 )
 
-// oneCluster reports whether the prefixes are all spelled out.
+// oneCluster reports whether the prefixes are all spelled out, and hold no workspaces.
 func (k *Kubernetes) oneCluster() bool {
-	return !strings.ContainsAny(strings.Join(k.Prefixes, ""), "{*")
+	return k.Layout != LayoutKCP && !strings.ContainsAny(strings.Join(k.Prefixes, ""), "{*")
 }
 
 // Cluster returns the roots of the cluster that labels come from: those of the
@@ -17,7 +17,7 @@ func (k *Kubernetes) oneCluster() bool {
 func (r *Rules) Cluster(rule string) (roots []string) {
 	for _, c := range r.all {
 		if k := c.Kubernetes; k != nil && (c.Name == rule || rule == "" && len(c.labelKeys) > 0) {
-			if root := k.Roots(); !strings.ContainsAny(root[0], "{*") {
+			if root := k.Roots(); k.Layout != LayoutKCP && !strings.ContainsAny(root[0], "{*") {
 				return root
 			}
 			return nil

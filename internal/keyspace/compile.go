@@ -37,7 +37,7 @@ type compiled struct {
 	index    int
 	name     []byte
 	patterns []pattern // its prefixes, or its Kubernetes roots
-	captures int
+	captures int       // how many segments of its groups' names they capture, with a workspace
 
 	resources, exceptResources   map[string]bool
 	namespaces, exceptNamespaces *namespaceSet
@@ -218,6 +218,9 @@ func (r *Rules) addPrefixes(c *compiled, except []pattern) error {
 		}
 		r.trie.insert(p, s)
 		c.patterns = append(c.patterns, p)
+	}
+	if c.Kubernetes != nil && c.Kubernetes.Layout == LayoutKCP {
+		c.captures++
 	}
 	return nil
 }

@@ -8,7 +8,7 @@
 // A pattern is a key prefix that may hold "*" and "{name}". Either matches up to
 // the pattern's next character, and "{name}" also captures what it matched.
 // Neither crosses a slash, so a captured value never holds one, and a group's
-// name can be taken apart again by counting segments.
+// name can be taken apart again by counting segments. "{%FD}" spells a byte.
 //
 // Labels are those of a cluster's namespaces. They come with the rules, since
 // they can decide both an object's group and that group's limits.

@@ -10,7 +10,7 @@ import (
 func (r *Rules) Encloses(outer, inner int) bool {
 	out, in := r.all[outer], r.all[inner]
 	k := out.Kubernetes
-	if len(out.Except) > 0 || k != nil && (!k.takesAll() || in.Kubernetes == nil) {
+	if len(out.Except) > 0 || k != nil && (!k.takesAll() || in.Kubernetes == nil || k.Layout == LayoutKCP && in.Kubernetes.Layout != LayoutKCP) {
 		return false
 	}
 	outside := func(p pattern) bool {

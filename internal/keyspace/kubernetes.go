@@ -72,12 +72,14 @@ func ParseObject(rest []byte) (object Object, named bool) {
 
 // selectObject applies a Kubernetes rule to a key whose root is key[:root].
 // unit is the namespace or resource that the group's name follows from.
-func (c *compiled) selectObject(key []byte, root int) (object Object, unit []byte, ok bool) {
+func (c *compiled) selectObject(key []byte, root int) (object reading, unit []byte, ok bool) {
 	// "/{cluster}" must not take the stored rules for a cluster.
 	if bytes.HasPrefix(key, []byte(ReservedPrefix)) {
 		return object, nil, false
 	}
-	object, named := ParseObject(key[root:])
+	if object = c.Kubernetes.Layout.read(key[root:]); c.Kubernetes.Layout == LayoutKCP && object.workspace == nil {
+		return object, nil, false
+	}
 	if c.resources != nil && !c.resources[string(object.Resource)] ||
 		c.exceptResources != nil && c.exceptResources[string(object.Resource)] || !c.inScope(object.Namespace) {
 		return object, nil, false
@@ -86,7 +88,7 @@ func (c *compiled) selectObject(key []byte, root int) (object Object, unit []byt
 	case PerNamespace, PerLabel:
 		return object, object.Namespace, object.Namespace != nil
 	case PerResource:
-		return object, object.Resource, named
+		return object, object.Resource, object.named
 	}
 	return object, nil, true
 }
@@ -118,11 +120,10 @@ func (c *compiled) resourceSet(field string, resources []string) (map[string]boo
 	}
 	set := make(map[string]bool, len(resources))
 	for i, resource := range resources {
-		if spelling := keySpelling(resource); spelling != resource {
+		if spelling := c.Kubernetes.Layout.spelling(resource); spelling != resource {
 			return nil, c.fail(item(field, i), fmt.Errorf("%q can match nothing: keys spell it %s", resource, spelling))
 		}
-		object, _ := ParseObject([]byte(resource + "/namespace/name"))
-		if string(object.Resource) != resource || resource == "" || strings.HasSuffix(resource, "/") || isGlob(resource) {
+		if !c.Kubernetes.Layout.isResource(resource) || resource == "" || strings.HasSuffix(resource, "/") || isGlob(resource) {
 			return nil, c.fail(item(field, i), fmt.Errorf("%q can match nothing: write it as keys spell it, like pods or example.com/widgets", resource))
 		}
 		set[resource] = true

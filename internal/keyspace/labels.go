@@ -189,6 +189,9 @@ func (c *compiled) compileSelector(i int) error {
 
 // checkOneCluster refuses labels in a rule that spans several clusters.
 func (c *compiled) checkOneCluster() error {
+	if len(c.labelKeys) > 0 && c.Kubernetes.Layout == LayoutKCP {
+		return c.fail("kubernetes.layout", errors.New("kcp cannot be combined with labels, which come from one cluster"))
+	}
 	if len(c.labelKeys) > 0 && !c.Kubernetes.oneCluster() {
 		return c.fail("kubernetes.prefix", errors.New("* and {name} cannot be combined with labels, which come from one cluster: give that cluster a rule of its own"))
 	}

@@ -27,16 +27,19 @@ func Innermost(groups []Match) (innermost int) {
 }
 
 // depth returns how much of an object's key, past the root, names its group.
-func (p Per) depth(o Object) int {
+func (p Per) depth(o *reading) int {
 	switch p {
 	case PerCluster:
-		return 0
+		if o.workspace == nil {
+			return 0
+		}
+		return o.head
 	case PerResource:
-		return len(o.Resource) + 1
+		return o.head + 1
 	case PerLabel: // a team is wider than its namespaces
-		return len(o.Resource) + len(o.Namespace) + 1
+		return o.head + len(o.Namespace) + 1
 	}
-	return len(o.Resource) + len(o.Namespace) + 2
+	return o.head + len(o.Namespace) + 2
 }
 
 // Matches is the memory that Rules.Match reuses. The zero value is ready.
@@ -46,6 +49,7 @@ type Matches struct {
 	excepted []*compiled
 	names    []byte
 	unit     []byte
+	root     []byte
 	probe    []byte
 	found    []Match
 }
@@ -112,7 +116,7 @@ func hasGroup(matches []Match, group []byte) bool {
 // group names the group that h puts key in, if any.
 func (m *Matches) group(key []byte, h hit, labels Labels) (Match, bool) {
 	c := h.rule
-	var object Object
+	var object reading
 	var unit []byte
 	depth := h.end + h.shared
 	if c.Kubernetes != nil {
@@ -120,7 +124,7 @@ func (m *Matches) group(key []byte, h hit, labels Labels) (Match, bool) {
 		if object, unit, ok = c.selectObject(key, h.end); !ok {
 			return Match{}, false
 		}
-		depth += c.Kubernetes.Per.depth(object)
+		depth += c.Kubernetes.Per.depth(&object)
 		if c.Kubernetes.Per == PerLabel {
 			if m.unit = c.appendUnit(m.unit[:0], unit, labels); len(m.unit) == 0 {
 				return Match{}, false
@@ -128,12 +132,15 @@ func (m *Matches) group(key []byte, h hit, labels Labels) (Match, bool) {
 			unit = m.unit
 		}
 	}
-	if len(h.captures) == 0 && unit == nil {
-		return Match{c.name, object, depth}, true
+	if len(h.captures) == 0 && unit == nil && object.workspace == nil {
+		return Match{c.name, object.Object, depth}, true
 	}
 	name := append(m.names, c.name...)
 	for _, index := range h.captures {
 		name = appendEscaped(append(name, '/'), h.pattern.taken(key, index))
+	}
+	if object.workspace != nil {
+		name = appendEscaped(append(name, '/'), object.workspace)
 	}
 	if unit != nil {
 		name = appendEscaped(append(name, '/'), unit)
@@ -143,5 +150,5 @@ func (m *Matches) group(key []byte, h hit, labels Labels) (Match, bool) {
 	}
 	group := slices.Clip(name[len(m.names):])
 	m.names = name
-	return Match{group, object, depth}, true
+	return Match{group, object.Object, depth}, true
 }

@@ -2,13 +2,15 @@ package keyspace
 
 import (
 	"bytes"
+	"encoding/hex"
 	"fmt"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 )
 
 // pattern is a parsed prefix: literals, with a wildcard between each two. Both
-// "*" and "{name}" are wildcards.
+// "*" and "{name}" are wildcards. In a literal, "{%FD}" is the byte 0xFD.
 //
 // A wildcard takes at least one byte. It ends at its stop, which is the first
 // character of the literal after it, or at a slash if that comes sooner. It never
@@ -24,29 +26,65 @@ type pattern struct {
 func parsePattern(text string) (pattern, error) {
 	p := pattern{text: text, captures: map[string]int{}}
 	for rest, previous := text, ""; ; {
-		at := strings.IndexAny(rest, "{}*")
-		if at < 0 {
-			p.addLiteral(rest)
+		var literal string
+		literal, rest = cutLiteral(rest)
+		if p.addLiteral(literal); rest == "" {
 			return p, nil
 		}
-		p.addLiteral(rest[:at])
 		wildcard := "*"
-		if rest[at] != '*' {
-			name, _, closed := strings.Cut(rest[at+1:], "}")
-			if rest[at] != '{' || !closed || !validName(name) {
-				return p, fmt.Errorf("in %q, braces must enclose a name of letters, digits, '.', '_' and '-', as in /t/{tenant}/", text)
+		if rest[0] != '*' {
+			name, _, closed := strings.Cut(rest[1:], "}")
+			if rest[0] != '{' || !closed || !validName(name) {
+				return p, fmt.Errorf("in %q, braces must enclose a name of letters, digits, '.', '_' and '-', as in /t/{tenant}/, or one byte, as in {%%FD}", text)
 			}
 			if _, seen := p.captures[name]; seen {
 				return p, fmt.Errorf("%q captures {%s} twice", text, name)
 			}
 			wildcard, p.captures[name], p.names = "{"+name+"}", len(p.stops), append(p.names, name)
 		}
-		if at == 0 && previous != "" {
+		if literal == "" && previous != "" {
 			return p, fmt.Errorf("in %q, nothing stands between %s and %s, so the first has no end: put the character that separates them in keys between them",
 				text, previous, wildcard)
 		}
-		rest, previous = rest[at+len(wildcard):], wildcard
+		rest, previous = rest[len(wildcard):], wildcard
 	}
+}
+
+// cutLiteral returns the bytes that text spells up to its first wildcard or stray brace.
+func cutLiteral(text string) (literal, rest string) {
+	const spelled = len("{%FD}")
+	var out []byte
+	for {
+		at := strings.IndexAny(text, "{}*")
+		if at < 0 {
+			at = len(text)
+		}
+		out, text = append(out, text[:at]...), text[at:]
+		if len(text) < spelled || text[:2] != "{%" || text[spelled-1] != '}' {
+			return string(out), text
+		}
+		b, err := hex.DecodeString(text[2 : spelled-1])
+		if err != nil {
+			return string(out), text
+		}
+		out, text = append(out, b...), text[spelled:]
+	}
+}
+
+// Literal returns the pattern that matches just the keys that begin with prefix.
+func Literal(prefix string) string {
+	var out strings.Builder
+	for prefix != "" {
+		r, n := utf8.DecodeRuneInString(prefix)
+		if unicode.IsPrint(r) && !strings.ContainsRune("{}*\uFFFD", r) {
+			out.WriteRune(r)
+		} else {
+			n = 1
+			fmt.Fprintf(&out, "{%%%02X}", prefix[0])
+		}
+		prefix = prefix[n:]
+	}
+	return out.String()
 }
 
 func (p *pattern) addLiteral(literal string) {
@@ -111,10 +149,10 @@ func (p *pattern) covers(o *pattern) bool {
 
 // coversRange reports whether p is a plain prefix that holds all of r.
 func (p *pattern) coversRange(r Range) bool {
-	if len(p.stops) > 0 || !strings.HasPrefix(r.Start, p.text) {
+	if len(p.stops) > 0 || !strings.HasPrefix(r.Start, p.literals[0]) {
 		return false
 	}
-	end := []byte(p.text)
+	end := []byte(p.literals[0])
 	for len(end) > 0 && end[len(end)-1] == 0xff {
 		end = end[:len(end)-1]
 	}

@@ -105,7 +105,7 @@ func (p Policy) Limits(group string) Limits {
 	if _, amended := p.Stored[name]; amended && s.Source == SourceRule {
 		s.Source = SourceStored
 	}
-	if p.AllWarn || p.WatchOnly || !named && SystemNamespace([]byte(namespace)) {
+	if p.AllWarn || p.WatchOnly || !named && SystemNamespace([]byte(namespace)) || p.sparesWorkspace(c, group, owner) {
 		s.Mode = Warn
 	}
 	return s.resolve()

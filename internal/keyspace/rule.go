@@ -112,6 +112,7 @@ func ParsePer(text string) (Per, bool) {
 // Kubernetes selects keys by kube-apiserver's layout.
 type Kubernetes struct {
 	Prefixes                     []string // patterns for --etcd-prefix; none means "/registry"
+	Layout                       Layout
 	Per                          Per
 	Label                        string   // for PerLabel
 	Resources, ExceptResources   []string // as the key spells them
@@ -146,6 +147,7 @@ func (r *Rule) Selection() string {
 	if k := r.Kubernetes; k != nil {
 		text += fmt.Sprintf(" %q %v %q %t %v %q %q %q %q", k.Prefixes, k.Per, k.Label, k.SharedEvents,
 			k.Scope, k.Namespaces, k.ExceptNamespaces, k.Resources, k.ExceptResources)
+		text += k.Layout.String()
 	}
 	return text
 }

@@ -18,7 +18,7 @@ func (r *Rules) MatchSpan(start, end []byte, buf *Matches) []Match {
 	buf.reset()
 	r.trie.walk(buf.probe, 0, buf)
 	buf.hits = slices.DeleteFunc(buf.hits, func(h hit) bool {
-		return h.end > len(prefix) || h.rule.goesByNamespace() && namespaceOf(buf.probe[h.end:]) == nil
+		return h.end > len(prefix) || h.rule.goesByNamespace() && h.rule.Kubernetes.Layout.read(buf.probe[h.end:]).Namespace == nil
 	})
 	for _, s := range r.ranges.find(start) {
 		if slices.ContainsFunc(s.rule.Ranges, Range{string(start), string(end)}.within) {
@@ -48,11 +48,6 @@ func sharedPrefix(start, end []byte) []byte {
 func (c *compiled) goesByNamespace() bool {
 	k := c.Kubernetes
 	return k != nil && (k.Scope != ScopeAll || len(k.Namespaces)+len(k.ExceptNamespaces) > 0)
-}
-
-func namespaceOf(rest []byte) []byte {
-	object, _ := ParseObject(rest)
-	return object.Namespace
 }
 
 // Urgent reports whether a control plane's life depends on how soon a call for

@@ -46,14 +46,25 @@ func (r *Rules) GroupsOf(key []byte, buf *Matches) []Match {
 }
 
 // Locate returns the Kubernetes object that a key holds, and the root of its
-// cluster. Both are empty for any other key.
+// cluster. Both are empty for any other key. A workspace lies after the resource, so
+// its root is the key up to the workspace's end, with the resource cut out. In
+// either layout, root and resource are together as long as the prefix that the
+// cluster's objects of that resource share. root is valid until buf's next use.
 func (r *Rules) Locate(key []byte, buf *Matches) (root []byte, object Object) {
-	if length, found := r.rootOf(key, buf); found {
-		if object, _ := ParseObject(key[length:]); len(object.Resource) > 0 {
-			return key[:length], object
-		}
+	length, layout, found := r.rootOf(key, buf)
+	if !found {
+		return nil, Object{}
 	}
-	return nil, Object{}
+	rest := key[length:]
+	o := layout.read(rest)
+	if len(o.Resource) == 0 {
+		return nil, Object{}
+	}
+	if o.head == len(o.Resource) {
+		return key[:length], o.Object
+	}
+	buf.root = append(append(buf.root[:0], key[:length+o.resourceEnd-len(o.Resource)]...), rest[o.resourceEnd:o.head]...)
+	return buf.root, o.Object
 }
 
 // ObjectOf returns the Kubernetes object that a key holds, whether or not a rule
@@ -62,21 +73,21 @@ func (r *Rules) ObjectOf(key []byte) Object { return r.PseudoGroup(key, new(Matc
 
 // IsKubernetes reports whether key is kube-apiserver's, as far as the rules tell.
 func (r *Rules) IsKubernetes(key []byte) bool {
-	_, found := r.rootOf(key, new(Matches))
+	_, _, found := r.rootOf(key, new(Matches))
 	return found || Exempt(key, 0)
 }
 
-// rootOf returns the length of the Kubernetes root that key begins with.
-func (r *Rules) rootOf(key []byte, buf *Matches) (length int, found bool) {
+// rootOf returns the length of the Kubernetes root that key begins with, and its layout.
+func (r *Rules) rootOf(key []byte, buf *Matches) (length int, layout Layout, found bool) {
 	if bytes.HasPrefix(key, []byte(ReservedPrefix)) {
-		return 0, false
+		return 0, layout, false
 	}
 	buf.hits, buf.excepted = buf.hits[:0], buf.excepted[:0]
 	r.trie.walk(key, 0, buf)
 	for _, h := range buf.hits {
 		if h.rule.Kubernetes != nil && !slices.Contains(buf.excepted, h.rule) {
-			return h.end, true
+			return h.end, h.rule.Kubernetes.Layout, true
 		}
 	}
-	return len(defaultRoot), bytes.HasPrefix(key, []byte(defaultRoot))
+	return len(defaultRoot), layout, bytes.HasPrefix(key, []byte(defaultRoot))
 }

@@ -16,7 +16,8 @@
 // A temporary entry has "temporary/" before one of these keys, and a field such
 // as "expires":"2031-10-01T12:00:00Z". Its lease ends it; the time only informs.
 // "rule" and "settings" take the configuration file's keys, and prefixes must be
-// UTF-8. An entry that is malformed or of a newer version is skipped.
+// UTF-8, with any other byte spelled like {%FD}. An entry that is malformed or of a
+// newer version is skipped.
 //
 // Store reads and writes what is stored. Merge lays it over the file.
 package rules

@@ -100,7 +100,7 @@ func checkUTF8(r keyspace.Rule) error {
 	}
 	for _, text := range texts {
 		if !utf8.ValidString(text) {
-			return fmt.Errorf("%q is not UTF-8, so this rule can only go in the configuration file", text)
+			return fmt.Errorf("%q is not UTF-8: in a prefix, spell such a byte like {%%FD}; such a range can only go in the configuration file", text)
 		}
 	}
 	return nil

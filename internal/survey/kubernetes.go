@@ -4,43 +4,86 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+	"github.com/quotaproxy/quotaproxy/internal/nap"
 )
 
 // marker is a key that kube-apiserver creates under its prefix when it first starts.
 const marker = "/namespaces/kube-system"
 
-// A cluster is the roots of one Kubernetes cluster, each without a final slash.
-type cluster []string
+// cluster is the keys of one API server.
+type cluster struct {
+	roots  []string // each without a final slash
+	layout keyspace.Layout
+}
 
-func findClusters(index *accounting.Index) []cluster {
-	var roots []string
-	// The usual prefix counts without the marker, which a partial copy may lack.
-	if slices.ContainsFunc([]string{"configmaps", "deployments", "events", "leases", "minions", "namespaces", "pods", "secrets"},
-		func(resource string) bool { return hasPrefix(index, "/registry/"+resource+"/") }) {
-		roots = append(roots, "/registry")
-	}
-	for key := range index.Range([]byte("/"), []byte("0")) {
-		if root, ok := bytes.CutSuffix(key, []byte(marker)); ok && spellable(string(root)) {
-			roots = append(roots, string(root))
+// usualRoot counts with one common resource below it, since a partial copy may
+// lack the marker. Any other root needs two.
+const usualRoot = "/registry"
+
+var commonResources = []string{"configmaps", "deployments", "events", "leases", "minions", "namespaces", "pods", "secrets", "serviceaccounts"}
+
+// commonResourceAfter finds the first common resource that directly follows mark in key, and
+// has at least so many segments after it. It returns where mark begins, or -1.
+func commonResourceAfter(key []byte, mark string, segments int) (at int, resource string) {
+	if at = bytes.Index(key, []byte(mark)); at >= 0 {
+		name, tail, found := bytes.Cut(key[at+len(mark):], []byte("/"))
+		if i := slices.Index(commonResources, string(name)); i >= 0 && found && bytes.Count(tail, []byte("/")) >= segments-1 {
+			return at, commonResources[i]
 		}
 	}
-	slices.SortFunc(roots, func(a, b string) int { return cmp.Compare(a+"/", b+"/") })
+	return -1, ""
+}
 
-	var clusters []cluster
-	for _, root := range roots {
+// findRoots returns the layout of each prefix that looks like an API server's.
+func findRoots(index *accounting.Index) map[string]keyspace.Layout {
+	marked := map[string]keyspace.Layout{}
+	found := map[string]keyspace.Layout{}
+	seen := [...]map[string]string{keyspace.LayoutKubernetes: {}, keyspace.LayoutKCP: {}} // the first resource, by root
+	see := func(root []byte, layout keyspace.Layout, resource string) {
+		switch first, again := seen[layout][string(root)]; {
+		case !again && string(root) != usualRoot:
+			seen[layout][string(root)] = resource
+		case first != resource:
+			if was, known := found[string(root)]; !known || was < layout {
+				found[string(root)] = layout
+			}
+		}
+	}
+	var worker nap.Worker
+	for key := range index.Range([]byte("/"), []byte("0")) {
+		worker.Step()
+		if root, ok := bytes.CutSuffix(key, []byte(marker)); ok {
+			marked[string(root)] = keyspace.LayoutKubernetes
+		}
+		if at, resource := commonResourceAfter(key, usualRoot+"/", 1); at >= 0 {
+			see(key[:at+len(usualRoot)], keyspace.LayoutKubernetes, resource)
+		} else if at, resource := commonResourceAfter(key, "/core/", 2); at >= 0 {
+			see(key[:at], keyspace.LayoutKCP, resource)
+		}
+	}
+	maps.Copy(found, marked)
+	maps.DeleteFunc(found, func(root string, _ keyspace.Layout) bool { return !spellable(root) })
+	return found
+}
+
+func findClusters(index *accounting.Index) []cluster { return clustersAt(findRoots(index), index) }
+
+func clustersAt(layouts map[string]keyspace.Layout, index *accounting.Index) (clusters []cluster) {
+	for _, root := range slices.SortedFunc(maps.Keys(layouts), func(a, b string) int { return cmp.Compare(a+"/", b+"/") }) {
 		// Within a cluster, the marker is an object in a namespace called "namespaces".
-		if n := len(clusters); n > 0 && strings.HasPrefix(root+"/", clusters[n-1][0]+"/") {
+		if n := len(clusters); n > 0 && strings.HasPrefix(root+"/", clusters[n-1].roots[0]+"/") {
 			continue
 		}
-		found := cluster{root}
+		found := cluster{[]string{root}, layouts[root]}
 		if root == "/kubernetes.io" && hasPrefix(index, "/openshift.io/") {
-			found = append(found, "/openshift.io")
+			found.roots = append(found.roots, "/openshift.io")
 		}
 		clusters = append(clusters, found)
 	}
@@ -60,22 +103,28 @@ func spellable(prefix string) bool {
 }
 
 // KubernetesRules returns, for each cluster found, a rule per namespace and a
-// rule per resource, with no limits.
+// rule per resource, and for kcp one per workspace, with no limits.
 func KubernetesRules(index *accounting.Index) []keyspace.Rule {
 	clusters, taken := findClusters(index), names{}
-	return append(clusterRules(clusters, keyspace.PerNamespace, taken), clusterRules(clusters, keyspace.PerResource, taken)...)
+	return slices.Concat(clusterRules(clusters, keyspace.PerCluster, taken), clusterRules(clusters, keyspace.PerNamespace, taken),
+		clusterRules(clusters, keyspace.PerResource, taken))
 }
 
 func clusterRules(clusters []cluster, per keyspace.Per, taken names) []keyspace.Rule {
 	var rules []keyspace.Rule
-	for _, roots := range clusters {
+	for _, c := range clusters {
 		name := per.String() + "s"
-		if len(clusters) > 1 {
-			name += roots[0]
+		if per == keyspace.PerCluster {
+			if name = "workspaces"; c.layout != keyspace.LayoutKCP {
+				continue
+			}
 		}
-		prefixes := slices.Clone(roots)
+		if len(clusters) > 1 {
+			name += c.roots[0]
+		}
+		prefixes := slices.Clone(c.roots)
 		prefixes[0] = cmp.Or(prefixes[0], "/")
-		rules = append(rules, keyspace.Rule{Name: taken.claim(name), Kubernetes: &keyspace.Kubernetes{Prefixes: prefixes, Per: per}})
+		rules = append(rules, keyspace.Rule{Name: taken.claim(name), Kubernetes: &keyspace.Kubernetes{Prefixes: prefixes, Layout: c.layout, Per: per}})
 	}
 	return rules
 }

@@ -4,12 +4,22 @@ import (
 	"bytes"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
 )
 
 // separators are the characters at which a level of the tree can end.
-const separators = "/:.-"
+const separators = "/:.-\xfd"
+
+// volumeEnd is the byte with which JuiceFS ends a volume's name. Binary numbers follow it.
+const volumeEnd = 0xfd
+
+// endsVolume reports whether key[i] ends the name of a volume, and is not just part of a number.
+func endsVolume(key []byte, i int) bool {
+	return i > 0 && key[i] == volumeEnd && key[i-1] != '/' && utf8.Valid(key[:i]) && !bytes.ContainsFunc(key[:i], unicode.IsControl)
+}
 
 const (
 	sampledNames = 16
@@ -19,7 +29,8 @@ const (
 
 // levels says where keys divide.
 //
-// A slash always ends a level. The other separators are just as often part of a
+// A slash always ends a level. So does a volume's name, and nothing divides the
+// numbers after it. The other separators are just as often part of a
 // name: "orders:shop3:17" divides at its colons, but "/t/team-a/1" does not divide
 // at its dash. So a stem, which is a key up to such a separator, is judged by a
 // sample of the keys that begin with it. The verdict depends on the stem alone,
@@ -42,13 +53,16 @@ func (l *levels) next(key []byte, at int) (end int, prefix bool) {
 	if at > 0 {
 		above = key[at-1]
 	}
+	if above == volumeEnd {
+		return len(key), false
+	}
 	shared := true
 	for i := max(at, 1); i < len(key); i++ { // a leading separator belongs to the first level
 		c := key[i]
-		if c == '/' {
+		if c == '/' || endsVolume(key, i) {
 			return i + 1, true
 		}
-		if strings.IndexByte(separators, c) < 0 || i-at > longestName {
+		if c == volumeEnd || strings.IndexByte(separators, c) < 0 || i-at > longestName {
 			continue
 		}
 		if !shared && c != above {
@@ -123,6 +137,9 @@ func sampleUnder(index *accounting.Index, stem []byte, stronger string) (s sampl
 				break
 			}
 			rest := key[len(stem):]
+			if i := bytes.IndexByte(rest, volumeEnd); i >= 0 && endsVolume(key, len(stem)+i) {
+				rest = append(rest[:i:i], '/') // it ends a name as surely
+			}
 			if s.names++; bytes.ContainsAny(rest, stronger) {
 				s.divided++
 			}

@@ -29,20 +29,28 @@ type Suggestion struct {
 // Suggest returns warn-mode rules under which every group is at most half full.
 func Suggest(index *accounting.Index) (Suggestion, error) {
 	clusters, taken := findClusters(index), names{}
-	suggested := clusterRules(clusters, keyspace.PerNamespace, taken)
+	suggested := slices.Concat(clusterRules(clusters, keyspace.PerCluster, taken), clusterRules(clusters, keyspace.PerNamespace, taken))
+	withVolumes := map[string]bool{}
 	plain := func(name, prefix string) keyspace.Rule {
 		return keyspace.Rule{Name: taken.claim(name), Prefixes: []string{prefix}}
 	}
 	for _, node := range topPrefixes(index, clusters) {
 		prefix := string(node.Path)
-		if !node.IsPrefix() || !spellable(prefix) || prefix == keyspace.ReservedPrefix || overlaps(clusters, prefix) {
+		if !node.IsPrefix() || prefix == keyspace.ReservedPrefix || overlaps(clusters, prefix) {
+			continue
+		}
+		if node.isVolume() {
+			if start := prefix[:strings.LastIndexByte(prefix, '/')+1]; !withVolumes[start] {
+				withVolumes[start] = true
+				suggested = append(suggested, plain("volumes", keyspace.Literal(start)+"{volume}"+keyspace.Literal(prefix[len(prefix)-1:])))
+			}
 			continue
 		}
 		// The rule around the tenants is what stops a client that invents new ones.
-		around := plain(prefix, prefix)
+		around := plain(prefix, keyspace.Literal(prefix))
 		suggested = append(suggested, around)
 		if end, found := node.tenantsEnd(); found {
-			suggested = append(suggested, plain(around.Name+"-each", prefix+"{name}"+end))
+			suggested = append(suggested, plain(around.Name+"-each", keyspace.Literal(prefix)+"{name}"+keyspace.Literal(end)))
 		}
 	}
 
@@ -79,10 +87,11 @@ func Fit(rules *keyspace.Rules, sizes map[string]int64) []keyspace.Rule {
 }
 
 // topPrefixes returns the largest entries at the top of the tree. A family that
-// holds a cluster, as "/team-" may, stands aside for its members.
+// holds a cluster, as "/team-" may, or only volumes, stands aside for its members.
 func topPrefixes(index *accounting.Index, clusters []cluster) (top []*Node) {
 	for _, node := range Tree(index, nil, 2, mostPrefixes).Children {
-		if overlaps(clusters, string(node.Path)) && !bytes.HasSuffix(node.Path, []byte("/")) {
+		volumes := len(node.Children) > 0 && !slices.ContainsFunc(node.Children, func(n *Node) bool { return !n.isVolume() })
+		if (volumes || overlaps(clusters, string(node.Path))) && !bytes.HasSuffix(node.Path, []byte("/")) {
 			top = append(top, node.Children...)
 		} else {
 			top = append(top, node)
@@ -92,8 +101,10 @@ func topPrefixes(index *accounting.Index, clusters []cluster) (top []*Node) {
 }
 
 func overlaps(clusters []cluster, prefix string) bool {
-	return slices.ContainsFunc(slices.Concat(clusters...), func(root string) bool {
-		return strings.HasPrefix(root+"/", prefix) || strings.HasPrefix(prefix, root+"/")
+	return slices.ContainsFunc(clusters, func(c cluster) bool {
+		return slices.ContainsFunc(c.roots, func(root string) bool {
+			return strings.HasPrefix(root+"/", prefix) || strings.HasPrefix(prefix, root+"/")
+		})
 	})
 }
 
@@ -117,7 +128,9 @@ func setLimits(rule *keyspace.Rule, needs map[string]int64) {
 			break
 		}
 		override := keyspace.Override{Match: globEscaper.Replace(name), Settings: keyspace.Settings{MaxBytes: &limit}}
-		if rule.Kubernetes != nil && keyspace.SystemNamespace([]byte(name)) {
+		if k := rule.Kubernetes; k != nil && slices.ContainsFunc(strings.Split(name, "/"), func(part string) bool {
+			return keyspace.SystemNamespace([]byte(part)) || k.Layout == keyspace.LayoutKCP && keyspace.SystemWorkspace(part)
+		}) {
 			// Naming it ends its exemption, and it should not turn hard along with the rule.
 			override.Mode = new(keyspace.Warn)
 		}

@@ -38,7 +38,7 @@ func keyspaces(pieces ...string) *rapid.Generator[map[string]int64] {
 
 func TestTreeEqualsNaiveSums(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		keys := keyspaces("/", "/", "a", "b", "-", ":", ".", "a:", "a-", "\xff")
+		keys := keyspaces("/", "/", "a", "b", "-", ":", ".", "a:", "a-", "\xff", "\xfd")
 		live, history := keys.Draw(t, "live"), keys.Draw(t, "history")
 		depth, width := rapid.IntRange(1, 4).Draw(t, "depth"), rapid.IntRange(1, 4).Draw(t, "width")
 		var check func(n, unpruned *Node)
@@ -70,7 +70,10 @@ func TestTreeEqualsNaiveSums(t *testing.T) {
 
 func TestFindClusters(t *testing.T) {
 	for want, keys := range map[string][]string{
-		"[]":                               {"/t/a/b", "/registry/images/alpine"},
+		"[]":                               {"/t/a/b", "/registry/images/alpine", "/app/registry/events/1", "/app/registry/events/2", "/app/core/secrets/a/b"},
+		"[[/c1/registry]]":                 {"/c1/registry/minions/n", "/c1/registry/pods/a/b"},
+		"[[/registry kcp]]":                {"/registry/core/configmaps/root/default/a"},
+		"[[/shard kcp]]":                   {"/shard/core/configmaps/w/default/a", "/shard/core/namespaces/w/default"},
 		"[[/registry]]":                    {"/registry/pods/a/b", "/registry/configmaps/namespaces/kube-system"},
 		"[[/c-1] [/c]]":                    {"/c/namespaces/kube-system", "/c-1/namespaces/kube-system", "/c/pods/namespaces/kube-system"},
 		"[[/kubernetes.io /openshift.io]]": {"/kubernetes.io/namespaces/kube-system", "/openshift.io/routes/a/b"},
@@ -80,7 +83,14 @@ func TestFindClusters(t *testing.T) {
 		for _, key := range keys {
 			sizes[key] = 100
 		}
-		if got := fmt.Sprint(findClusters(indexOf(sizes))); got != want {
+		var found [][]string
+		for _, c := range findClusters(indexOf(sizes)) {
+			if c.layout == keyspace.LayoutKCP {
+				c.roots = append(c.roots, "kcp")
+			}
+			found = append(found, c.roots)
+		}
+		if got := fmt.Sprint(found); got != want {
 			t.Errorf("%q: found %s, want %s", keys, got, want)
 		}
 		if _, err := keyspace.Compile(KubernetesRules(indexOf(sizes))); err != nil {
@@ -92,7 +102,7 @@ func TestFindClusters(t *testing.T) {
 func TestSuggestionsAreValidAndLeaveHeadroom(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		index := indexOf(keyspaces("/", "/t/", "/t/", "t/", "a/", "b/", "events/", "*/", "[/", `\/`, "%/", " /", "\xff/", "k", "/namespaces/kube-system",
-			"/registry/pods/", "/registry/events/", "kube-system/", "/quotaproxy/", "a:", "b:", "a-", "b.").Draw(t, "keys"))
+			"/registry/pods/", "/registry/events/", "kube-system/", "/quotaproxy/", "a:", "b:", "a-", "b.", "v\xfd", "/registry/core/secrets/", "root/").Draw(t, "keys"))
 		suggested, err := Suggest(index)
 		if err != nil {
 			t.Fatal(err)
@@ -144,6 +154,11 @@ func TestSuggestFindsTheLayout(t *testing.T) {
 		"vec-SHOP-eu/ID":          "vec- vec-{name}/",
 		"sess-SHOPID-4b1e":        "sess-",
 		"orders:SHOPID":           "orders:",
+		"/SHOP\xfdA\x00ID/\xfd:I": "/{volume}{%FD}",
+		"/vol-SHOP\xfdA\x00ID":    "/{volume}{%FD}",
+		"/one\xfdA\x00ID":         "/{volume}{%FD}",
+		"/jfs/SHOP\xfdA\x00ID/":   "/jfs/ /jfs/{name}{%FD}",
+		"/a*b/SHOPID":             "/a{%2A}b/",
 		"SHOPID":                  "",
 	} {
 		sizes := map[string]int64{}

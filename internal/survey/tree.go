@@ -33,6 +33,8 @@ type layout struct {
 // IsPrefix reports whether the node stands for every key that starts with its path.
 func (n *Node) IsPrefix() bool { return n.prefix }
 
+func (n *Node) isVolume() bool { return n.prefix && n.Path[len(n.Path)-1] == volumeEnd }
+
 // tenantsEnd returns the separator that ends the names of the node's tenants, if
 // it has enough of them.
 func (n *Node) tenantsEnd() (separator string, found bool) {

@@ -43,6 +43,7 @@ type Range struct {
 // Kubernetes selects keys by the layout of kube-apiserver.
 type Kubernetes struct {
 	Prefixes         []string `json:"prefix,omitempty"`
+	Layout           string   `json:"layout,omitempty"`
 	Per              string   `json:"per"`
 	Label            string   `json:"label,omitempty"`
 	Resources        []string `json:"resources,omitempty"`
@@ -119,7 +120,7 @@ func NewRule(rule keyspace.Rule) Rule {
 	}
 	if k := rule.Kubernetes; k != nil {
 		out.Kubernetes = &Kubernetes{
-			Prefixes: escapeAll(k.Prefixes), Per: k.Per.String(), Label: k.Label,
+			Prefixes: escapeAll(k.Prefixes), Layout: k.Layout.String(), Per: k.Per.String(), Label: k.Label,
 			Resources: escapeAll(k.Resources), ExceptResources: escapeAll(k.ExceptResources),
 			Scope: k.Scope.String(), Namespaces: k.Namespaces, ExceptNamespaces: k.ExceptNamespaces,
 			SharedEvents: k.SharedEvents, EventsShare: k.EventsShare,
@@ -202,8 +203,12 @@ func (r Rule) selector() (keyspace.Rule, error) {
 		if !known {
 			return out, fmt.Errorf("unknown value %q of kubernetes.scope", k.Scope)
 		}
+		layout, known := keyspace.ParseLayout(k.Layout)
+		if !known {
+			return out, fmt.Errorf("unknown value %q of kubernetes.layout", k.Layout)
+		}
 		out.Kubernetes = &keyspace.Kubernetes{
-			Prefixes: unescape(k.Prefixes...), Per: per, Label: k.Label,
+			Prefixes: unescape(k.Prefixes...), Layout: layout, Per: per, Label: k.Label,
 			Resources: unescape(k.Resources...), ExceptResources: unescape(k.ExceptResources...),
 			Scope: scope, Namespaces: k.Namespaces, ExceptNamespaces: k.ExceptNamespaces,
 			SharedEvents: k.SharedEvents, EventsShare: k.EventsShare,
