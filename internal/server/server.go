@@ -44,6 +44,7 @@ type Server struct {
 	enforcer *enforce.Enforcer
 
 	reclaiming *database.Journal
+	misfits    misfits
 
 	sources     sources
 	metrics     reloadMetrics
@@ -73,7 +74,7 @@ func Start(o Options) (*Server, error) {
 	s.sources.config, s.metrics = o.Config, newReloadMetrics(s.registry)
 	s.exportSettings()
 	s.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	for _, start := range []func() error{s.connect, s.startLedger, s.startFile, s.startReclaim, s.startAdmin, s.startKube, s.startProxy} {
+	for _, start := range []func() error{s.connect, s.startLedger, s.startFile, s.startReclaim, s.startMisfits, s.startAdmin, s.startKube, s.startProxy} {
 		if err := start(); err != nil {
 			s.Stop()
 			return nil, err
@@ -158,5 +159,5 @@ func (s *Server) problems() (texts []string) {
 			texts = append(texts, fmt.Sprintf("No checkpoint is being saved, so a restart would forget the week's figures, who is heavy and which reserves are spent: %v.", err))
 		}
 	}
-	return texts
+	return append(texts, s.findMisfits()...)
 }

@@ -20,7 +20,7 @@ type Usage struct {
 	WatchOnly       bool   `json:"watch_only,omitempty"`
 	StaleCause      string `json:"stale_cause,omitempty"`
 	EtcdUnreachable bool   `json:"etcd_unreachable,omitempty"`
-	// Problems are sentences about the proxy's own files, for an operator to act on.
+	// Problems are sentences about the proxy's own files and rules, for an operator to act on.
 	Problems []string `json:"problems,omitempty"`
 	// IdleOverrides are stored, but match no rule.
 	IdleOverrides []string `json:"idle_overrides,omitempty"`
