@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"strings"
 	"time"
@@ -23,10 +26,13 @@ const briefTimeout = 3 * time.Second
 // adminFlags say how to reach a running proxy.
 type adminFlags struct {
 	address, caFile, certFile, keyFile string
+
+	cmd    *cobra.Command
+	config *configFlag
 }
 
 func addAdminFlags(cmd *cobra.Command) *adminFlags {
-	f, flags := &adminFlags{}, cmd.Flags()
+	f, flags := &adminFlags{cmd: cmd, config: addConfigFlag(cmd)}, cmd.Flags()
 	flags.StringVar(&f.address, "admin", cmp.Or(os.Getenv("QUOTAPROXY_ADMIN"), config.Default().Admin.Listen), "`URL` or host:port of the proxy's admin listener; also $QUOTAPROXY_ADMIN")
 	flags.StringVar(&f.caFile, "admin-cacert", "", "verify the admin listener with this CA `file`")
 	flags.StringVar(&f.certFile, "admin-cert", "", "client certificate `file` for the admin listener")
@@ -38,8 +44,57 @@ func addConsistentFlag(cmd *cobra.Command) *bool {
 	return cmd.Flags().Bool("consistent", false, "have the proxy catch up with etcd first, and fail if it cannot")
 }
 
+// readConfig takes the address from --config, unless a flag or a variable gives
+// one. It returns the certificate file of the listener that it has found.
+func (f *adminFlags) readConfig() (serverCert string, _ error) {
+	if !f.config.given() {
+		return "", nil
+	}
+	cfg, err := f.config.load()
+	if err != nil || f.cmd.Flags().Changed("admin") || os.Getenv("QUOTAPROXY_ADMIN") != "" {
+		return "", err
+	}
+	f.address = cfg.Admin.Listen
+	if host, port, err := net.SplitHostPort(f.address); err == nil && (host == "" || net.ParseIP(host).IsUnspecified()) {
+		f.address = net.JoinHostPort("127.0.0.1", port)
+	}
+	return cfg.Admin.TLS.CertFile, nil
+}
+
+// trustOnly makes cfg accept the certificate in file and no other. A configuration
+// names no CA for its listener, whose certificate need not be for loopback either.
+func trustOnly(cfg *tls.Config, file string) error {
+	text, err := os.ReadFile(file)
+	if err != nil {
+		return err
+	}
+	block, rest := pem.Decode(text)
+	for block != nil && block.Type != "CERTIFICATE" {
+		block, rest = pem.Decode(rest)
+	}
+	if block == nil {
+		return fmt.Errorf("%s holds no certificate", file)
+	}
+	leaf, err := x509.ParseCertificate(block.Bytes)
+	if err != nil {
+		return err
+	}
+	cfg.RootCAs = x509.NewCertPool()
+	cfg.RootCAs.AddCert(leaf)
+	if len(leaf.DNSNames) > 0 {
+		cfg.ServerName = leaf.DNSNames[0]
+	} else if len(leaf.IPAddresses) > 0 {
+		cfg.ServerName = leaf.IPAddresses[0].String()
+	}
+	return nil
+}
+
 func (f *adminFlags) client() (*api.Client, error) {
-	if f.caFile+f.certFile+f.keyFile == "" {
+	serverCert, err := f.readConfig()
+	if err != nil {
+		return nil, err
+	}
+	if serverCert+f.caFile+f.certFile+f.keyFile == "" {
 		return api.NewClient(f.address, nil)
 	}
 	if strings.HasPrefix(f.address, "http://") {
@@ -50,9 +105,12 @@ func (f *adminFlags) client() (*api.Client, error) {
 	}
 	cfg := &tls.Config{MinVersion: tls.VersionTLS12}
 	if f.caFile != "" {
-		var err error
 		if cfg.RootCAs, err = tlsutil.NewCertPool([]string{f.caFile}); err != nil {
 			return nil, fmt.Errorf("--admin-cacert: %w", err)
+		}
+	} else if serverCert != "" {
+		if err := trustOnly(cfg, serverCert); err != nil {
+			return nil, fmt.Errorf("admin.tls.cert_file: %w; or give --admin-cacert", err)
 		}
 	}
 	if f.certFile != "" {

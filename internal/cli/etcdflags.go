@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,13 +25,14 @@ const redialPause = 100 * time.Millisecond
 // etcdFlags are etcdctl's flags for reaching etcd, each with its ETCDCTL_ variable.
 type etcdFlags struct {
 	set         *pflag.FlagSet
+	config      *configFlag
 	client      upstream.Client
 	dialTimeout time.Duration
 	unattended  bool // never ask for a password
 }
 
 func addEtcdFlags(cmd *cobra.Command) *etcdFlags {
-	f := &etcdFlags{set: pflag.NewFlagSet("etcd", pflag.ContinueOnError)}
+	f := &etcdFlags{set: pflag.NewFlagSet("etcd", pflag.ContinueOnError), config: addConfigFlag(cmd)}
 	f.set.StringSliceVar(&f.client.Endpoints, "endpoints", config.Default().Etcd.Endpoints, "etcd's client `URLs`")
 	f.set.StringVar(&f.client.CAFile, "cacert", "", "verify etcd with this CA `file`")
 	f.set.StringVar(&f.client.CertFile, "cert", "", "client certificate `file` for etcd")
@@ -42,37 +44,57 @@ func addEtcdFlags(cmd *cobra.Command) *etcdFlags {
 	return f
 }
 
-// readEnvironment fills in the flags that were not given, and reports whether
-// any flag or variable says where etcd is or who we are to it.
-func (f *etcdFlags) readEnvironment() (given bool, err error) {
+// readEnvironment fills in the flags that were not given.
+func (f *etcdFlags) readEnvironment() (err error) {
 	f.set.VisitAll(func(flag *pflag.Flag) {
 		name := "ETCDCTL_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
-		value := os.Getenv(name)
-		if value != "" && !flag.Changed {
+		if value := os.Getenv(name); value != "" && !flag.Changed {
 			if bad := flag.Value.Set(value); bad != nil {
 				err = fmt.Errorf("%s: %w", name, bad)
 			}
+			flag.Changed = true
 		}
-		given = given || (flag.Changed || value != "") && flag.Name != "dial-timeout"
 	})
-	return given, err
+	return err
 }
 
-// connect returns once etcd has answered. If nothing on the command line or in
-// the environment names etcd, it uses fallback, which may be nil.
-func (f *etcdFlags) connect(cmd *cobra.Command, fallback *config.Etcd) (*upstream.Cluster, error) {
-	given, err := f.readEnvironment()
+// open takes from --config what no flag or variable gives. Endpoints from
+// elsewhere may be another etcd's, so they never get the file's credentials.
+func (f *etcdFlags) open() (*upstream.Cluster, error) {
+	c := &f.client
+	if !f.config.given() {
+		return upstream.Dial(*c, nil)
+	}
+	cfg, err := f.config.load()
 	if err != nil {
 		return nil, err
 	}
-	var cluster *upstream.Cluster
-	if !given && fallback != nil {
-		own := *fallback
-		own.Forward = config.Forward{} // its files are for clients' calls, and there are none
-		cluster, err = upstream.Open(own, nil)
-	} else if err = f.readPassword(cmd); err == nil {
-		cluster, err = upstream.Dial(f.client, nil)
+	if f.set.Changed("endpoints") {
+		return upstream.Dial(*c, nil)
 	}
+	file := cfg.Etcd
+	file.Forward = config.Forward{} // its files are for clients' calls, and there are none
+	c.Endpoints, c.CAFile = file.Endpoints, cmp.Or(c.CAFile, file.TLS.CAFile)
+	ownCertificate := c.CertFile+c.KeyFile != ""
+	if !ownCertificate {
+		c.CertFile, c.KeyFile = file.TLS.CertFile, file.TLS.KeyFile
+	}
+	if ownCertificate || c.Username != "" { // the file's user would take the place of either
+		return upstream.Dial(*c, nil)
+	}
+	file.TLS.CAFile = c.CAFile
+	return upstream.Open(file, nil)
+}
+
+// connect returns once etcd has answered.
+func (f *etcdFlags) connect(cmd *cobra.Command) (*upstream.Cluster, error) {
+	if err := f.readEnvironment(); err != nil {
+		return nil, err
+	}
+	if err := f.readPassword(cmd); err != nil {
+		return nil, err
+	}
+	cluster, err := f.open()
 	if err != nil {
 		return nil, err
 	}

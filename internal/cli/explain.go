@@ -24,17 +24,18 @@ func newExplainCommand() *cobra.Command {
 		Use:   "explain KEY",
 		Short: "Show which groups and limits apply to a key",
 		Long: `Show the groups that a key is in, or would be in, and where their limits come
-from. It asks a running proxy, or with --config reads that file alone.`,
+from. It asks a running proxy, or with --config reads that file alone. With
+--config and --live, it asks the proxy that the file describes.`,
 		Example: `  quotaproxy explain /registry/configmaps/team-a/settings
   quotaproxy explain --config quotaproxy.yaml --escaped /t/acme/%00%FF`,
 		Args:              arguments(1, 1),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	proxy, consistent, format := addAdminFlags(cmd), addConsistentFlag(cmd), addOutputFlag(cmd)
-	path := cmd.Flags().StringP("config", "c", "", "use the rules in this `file`, and no proxy")
+	file := describeConfigFlag(cmd, "use the rules in this `file`, and no proxy")
+	ask := cmd.Flags().Bool("live", false, "with --config: ask the proxy that the file describes")
 	escaped := cmd.Flags().Bool("escaped", false, "KEY is percent-encoded, as top prints it")
 	labels := cmd.Flags().StringToString("labels", nil, "with --config: the labels of the key's namespace, as `NAME=VALUE,...`")
-	cmd.MarkFlagsMutuallyExclusive("config", "admin")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		key := args[0]
 		if *escaped {
@@ -46,9 +47,12 @@ from. It asks a running proxy, or with --config reads that file alone.`,
 			return errors.New("the key is empty")
 		}
 		var answer api.Explanation
-		live := *path == ""
+		live := *ask || !file.given()
+		if !live && cmd.Flags().Changed("admin") {
+			return errors.New("--config reads the file alone, so it takes --admin only with --live")
+		}
 		if live && len(*labels) > 0 {
-			return errors.New("--labels needs --config: a running proxy knows the labels")
+			return errors.New("--labels needs --config without --live: a running proxy knows the labels")
 		}
 		if live {
 			var client *api.Client
@@ -56,7 +60,7 @@ from. It asks a running proxy, or with --config reads that file alone.`,
 				answer, err = client.Explain(cmd.Context(), []byte(key), *consistent)
 			}
 		} else {
-			answer, err = explainOffline(*path, []byte(key), *labels)
+			answer, err = explainOffline(file, []byte(key), *labels)
 		}
 		if err != nil {
 			return err
@@ -66,8 +70,8 @@ from. It asks a running proxy, or with --config reads that file alone.`,
 	return cmd
 }
 
-func explainOffline(path string, key []byte, labels map[string]string) (api.Explanation, error) {
-	cfg, rules, err := loadRules(path)
+func explainOffline(file *configFlag, key []byte, labels map[string]string) (api.Explanation, error) {
+	cfg, rules, err := file.loadRules()
 	if err != nil {
 		return api.Explanation{}, err
 	}

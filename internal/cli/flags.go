@@ -6,9 +6,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-
-	"github.com/quotaproxy/quotaproxy/config"
-	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
 // choice is a flag that takes one of a few words.
@@ -38,14 +35,4 @@ func completeFlag(cmd *cobra.Command, name string, complete cobra.CompletionFunc
 	if err := cmd.RegisterFlagCompletionFunc(name, complete); err != nil {
 		panic(err) // the flag was not defined first
 	}
-}
-
-// loadRules reads a configuration file as serve would, and compiles its rules.
-func loadRules(path string) (*config.Config, *keyspace.Rules, error) {
-	cfg, err := config.Load(path, nil)
-	if err != nil {
-		return nil, nil, err
-	}
-	compiled, err := keyspace.Compile(cfg.Rules())
-	return cfg, compiled, err
 }

@@ -24,8 +24,8 @@ func newQuotaCommand() *cobra.Command {
 		Use:   "quota",
 		Short: "Change rules and limits on every replica, through etcd",
 		Long: `Keep rules and overrides in etcd under /quotaproxy/, where every replica applies
-them over its file's. Point --endpoints at etcd itself: a proxy refuses puts
-under that prefix.`,
+them over its file's. Give --config, or point --endpoints at etcd itself: a proxy
+refuses puts under that prefix.`,
 	}
 	cmd.AddCommand(newQuotaSetCommand(), newQuotaGetCommand(), newQuotaListCommand(), newQuotaDeleteCommand(), newQuotaModeCommand())
 	return cmd
@@ -33,7 +33,7 @@ under that prefix.`,
 
 // withStore connects to etcd for the length of one use.
 func (f *etcdFlags) withStore(cmd *cobra.Command, use func(context.Context, *rules.Store) error) error {
-	cluster, err := f.connect(cmd, nil)
+	cluster, err := f.connect(cmd)
 	if err != nil {
 		return err
 	}

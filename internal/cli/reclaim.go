@@ -19,7 +19,7 @@ import (
 type reclaimFlags struct {
 	etcd                *etcdFlags
 	format              *output
-	config              string
+	config              *configFlag
 	dryRun, yes, unsafe bool
 	keep                int64
 }
@@ -86,7 +86,7 @@ must name etcd itself; one member is enough to find the rest.`,
 	cmd.Flags().BoolVarP(&f.yes, "yes", "y", false, "do not ask")
 	cmd.Flags().Int64Var(&f.keep, "keep", 0, "spare the history of the last `N` revisions")
 	cmd.Flags().BoolVar(&f.unsafe, "unsafe-defragment", false, "defragment even a version of etcd that this can corrupt")
-	cmd.Flags().StringVarP(&f.config, "config", "c", "", "take etcd's address, the database section and the groups from this `file`")
+	f.config = describeConfigFlag(cmd, "take etcd's address, the database section and the groups from this `file`")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return f.run(cmd) }
 	return cmd
 }
@@ -96,16 +96,15 @@ func (f *reclaimFlags) run(cmd *cobra.Command) (err error) {
 		return errors.New("--keep cannot be negative")
 	}
 	var rules *keyspace.Rules
-	var fileEtcd *config.Etcd
 	brake := config.Default().Brake()
-	if f.config != "" {
+	if f.config.given() {
 		var cfg *config.Config
-		if cfg, rules, err = loadRules(f.config); err != nil {
+		if cfg, rules, err = f.config.loadRules(); err != nil {
 			return err
 		}
-		fileEtcd, brake = &cfg.Etcd, cfg.Brake()
+		brake = cfg.Brake()
 	}
-	cluster, err := f.etcd.connect(cmd, fileEtcd)
+	cluster, err := f.etcd.connect(cmd)
 	if err != nil {
 		return err
 	}

@@ -25,12 +25,13 @@ const (
 )
 
 type scanFlags struct {
-	etcd             *etcdFlags
-	list             *listFlags
-	format           *output
-	snapshot, config string
-	suggest          bool
-	depth            int
+	etcd     *etcdFlags
+	list     *listFlags
+	format   *output
+	config   *configFlag
+	snapshot string
+	suggest  bool
+	depth    int
 }
 
 // contents is what a scan read.
@@ -60,7 +61,7 @@ be over. A snapshot also shows history: the bytes of old revisions.`,
 	}
 	f := &scanFlags{etcd: addEtcdFlags(cmd), list: addListFlags(cmd, "history"), format: addOutputFlag(cmd)}
 	cmd.Flags().StringVar(&f.snapshot, "snapshot", "", "read this snapshot, or a stopped member's db `file`")
-	cmd.Flags().StringVarP(&f.config, "config", "c", "", "group keys by the rules in this `file`")
+	f.config = describeConfigFlag(cmd, "find etcd in this configuration `file`, and group keys by its rules")
 	cmd.Flags().BoolVar(&f.suggest, "suggest", false, "print warn-mode rules that fit, as a configuration file")
 	cmd.Flags().IntVar(&f.depth, "depth", 3, "levels of the tree of prefixes")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return f.run(cmd) }
@@ -73,9 +74,9 @@ func (f *scanFlags) run(cmd *cobra.Command) (err error) {
 		return errors.New("--snapshot needs a file name")
 	case f.snapshot != "" && cmd.Flags().Changed("endpoints"):
 		return errors.New("give --snapshot or --endpoints, not both")
-	case f.suggest && f.config != "":
-		return errors.New("--suggest writes a new configuration, so it takes no --config")
-	case f.config == "" && f.list.state+f.list.mode != "":
+	case f.suggest && f.config.given() && f.snapshot != "":
+		return errors.New("--suggest writes new rules, so with --snapshot it takes no --config")
+	case !f.config.given() && f.list.state+f.list.mode != "":
 		return errors.New("--state and --mode need the limits of a --config")
 	case f.list.sort == "history" && f.snapshot == "":
 		return errors.New("--sort history needs --snapshot: a live scan does not see old revisions")
@@ -83,15 +84,14 @@ func (f *scanFlags) run(cmd *cobra.Command) (err error) {
 		return fmt.Errorf("--depth must be from 1 to %d", maxDepth)
 	}
 	var compiled *keyspace.Rules
-	var fileEtcd *config.Etcd
 	var quota int64
 	var watchOnly bool
-	if f.config != "" {
+	if f.config.given() {
 		var cfg *config.Config
-		if cfg, compiled, err = loadRules(f.config); err != nil {
+		if cfg, compiled, err = f.config.loadRules(); err != nil {
 			return err
 		}
-		fileEtcd, quota, watchOnly = &cfg.Etcd, cfg.Brake().Quota, cfg.WatchOnly()
+		quota, watchOnly = cfg.Brake().Quota, cfg.WatchOnly()
 		if len(compiled.LabelKeys()) > 0 {
 			fmt.Fprintln(cmd.ErrOrStderr(), "A scan does not read labels, so it takes every namespace to have none. `quotaproxy usage` shows the groups and limits that labels give.")
 		}
@@ -100,7 +100,7 @@ func (f *scanFlags) run(cmd *cobra.Command) (err error) {
 	if f.snapshot != "" {
 		read, err = readSnapshot(cmd, f.snapshot)
 	} else {
-		read, err = f.readEtcd(cmd, fileEtcd, quota)
+		read, err = f.readEtcd(cmd, quota)
 	}
 	switch {
 	case err != nil:
@@ -108,7 +108,9 @@ func (f *scanFlags) run(cmd *cobra.Command) (err error) {
 	case f.suggest:
 		return showSuggestion(f.format, cmd.ErrOrStderr(), read)
 	case compiled != nil:
-		return f.showGroups(newScanReport(read, keyspace.Policy{Rules: compiled, WatchOnly: watchOnly}))
+		report := newScanReport(read, keyspace.Policy{Rules: compiled, WatchOnly: watchOnly})
+		report.Problems = survey.Misfits(compiled, read.live)
+		return f.showGroups(report)
 	}
 	if compiled, err = keyspace.Compile(survey.KubernetesRules(read.live)); err != nil {
 		return err
@@ -119,8 +121,8 @@ func (f *scanFlags) run(cmd *cobra.Command) (err error) {
 	return f.showStructure(report)
 }
 
-func (f *scanFlags) readEtcd(cmd *cobra.Command, fallback *config.Etcd, quota int64) (read contents, err error) {
-	cluster, err := f.etcd.connect(cmd, fallback)
+func (f *scanFlags) readEtcd(cmd *cobra.Command, quota int64) (read contents, err error) {
+	cluster, err := f.etcd.connect(cmd)
 	if err != nil {
 		return read, err
 	}

@@ -34,7 +34,7 @@ func TestMain(m *testing.M) {
 // TestScripts runs testdata/*.txtar. $CLOSED is an address where nothing
 // listens, and the methods of world are further commands.
 func TestScripts(t *testing.T) {
-	commands := map[string]func(*testscript.TestScript, bool, []string){"same-usage": sameUsage}
+	commands := map[string]func(*testscript.TestScript, bool, []string){"same-usage": sameUsage, "expand": expand}
 	for name, method := range map[string]func(*world, *testscript.TestScript, bool, []string){
 		"etcd": (*world).startEtcd, "proxy": (*world).startProxy, "put": (*world).put, "del": (*world).del,
 		"snapshot": (*world).snapshot, "await": (*world).await, "auth": (*world).auth, "certificates": (*world).certificates,
@@ -220,6 +220,11 @@ func (w *world) certificates(ts *testscript.TestScript, _ bool, _ []string) {
 	ca := certtest.NewCA(w.t)
 	ca.CopyTo(ts.MkAbs("ca.crt"))
 	ca.Issue("operator").CopyTo(ts.MkAbs("pair.crt"), ts.MkAbs("pair.key"))
+}
+
+// expand FILE: replaces the variables in it.
+func expand(ts *testscript.TestScript, _ bool, args []string) {
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]), []byte(os.Expand(ts.ReadFile(args[0]), ts.Getenv)), 0o600))
 }
 
 // same-usage FILE FILE: compares two JSON reports, apart from counters.

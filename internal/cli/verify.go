@@ -52,7 +52,7 @@ group. Writes may go on meanwhile. Any difference gives exit status 1.`,
 		if err != nil {
 			return err
 		}
-		cluster, err := etcd.connect(cmd, nil)
+		cluster, err := etcd.connect(cmd)
 		if err != nil {
 			return err
 		}
