@@ -29,8 +29,8 @@ func (r Rule) Keyspace() keyspace.Rule {
 	if k := r.Kubernetes; k != nil {
 		per, _ := keyspace.ParsePer(k.Per) // "" is the default
 		scope, _ := keyspace.ParseScope(k.Scope)
-		layout, _ := keyspace.ParseLayout(k.Layout)
-		share, _ := ParsePercent(k.Events) // 0 unless it is a percentage
+		layout, _ := keyspace.ParseLayout(k.Layout) // "kubernetes" is the default
+		share, _ := ParsePercent(k.Events)          // 0 unless it is a percentage
 		out.Kubernetes = &keyspace.Kubernetes{Prefixes: k.Prefix, Layout: layout, Per: per, Label: k.Label, Resources: k.Resources, ExceptResources: k.ExceptResources,
 			Scope: scope, Namespaces: k.Namespaces, ExceptNamespaces: k.ExceptNamespaces,
 			SharedEvents: k.Events == sharedEvents, EventsShare: float64(share) / 100}

@@ -25,7 +25,7 @@ type Range struct {
 type Kubernetes struct {
 	// Prefix lists values of --etcd-prefix, which may use * and {name}. Empty means /registry.
 	Prefix []string `json:"prefix,omitempty" yaml:"prefix,omitempty,flow"`
-	// Layout is "kcp", where each workspace is a cluster. Empty means kube-apiserver's own.
+	// Layout is "kubernetes", or "kcp", where each workspace is a cluster. Empty means "kubernetes".
 	Layout string `json:"layout,omitempty" yaml:"layout,omitempty"`
 	// Per is "namespace", "label", "resource" or "cluster". Empty means "namespace".
 	Per string `json:"per,omitempty" yaml:"per,omitempty"`

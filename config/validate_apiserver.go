@@ -38,7 +38,7 @@ func (c *Config) checkQuotaRule() error {
 	switch k := c.Quotas[i].Kubernetes; {
 	case k == nil || k.Per != "" && k.Per != "namespace":
 		return problemf(path, "rule %q must be a kubernetes rule with per: namespace", a.Rule)
-	case k.Layout != "":
+	case k.Layout == keyspace.LayoutKCP.String():
 		return problemf(path, "rule %q has layout: %s, so it spans several clusters, and ResourceQuotas come from one", a.Rule, k.Layout)
 	case strings.Contains(strings.Join(k.Prefix, ""), "{"):
 		return problemf(path, "rule %q captures part of its prefix, so it spans several API servers: give this one a rule of its own", a.Rule)

@@ -48,7 +48,7 @@ func (k *Kubernetes) validate(path string) error {
 		}
 	}
 	return cmp.Or(
-		choose(path+".layout", &k.Layout, "", "kcp"),
+		choose(path+".layout", &k.Layout, "", "kubernetes", "kcp"),
 		choose(path+".per", &k.Per, "", "namespace", "label", "resource", "cluster"),
 		choose(path+".scope", &k.Scope, "", "namespaced", "cluster"),
 	)
