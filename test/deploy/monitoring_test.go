@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/server/v3/embed"
 	"sigs.k8s.io/yaml"
 
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
@@ -66,7 +67,8 @@ func scrapeTwice(t *testing.T) (first, second map[string]string) {
 	proxy := harness.StartProxy(t, fmt.Sprintf(`
 data_dir: %s
 quotas: [{name: namespaces, kubernetes: {prefix: /registry}, mode: hard, max_bytes: 1KiB, max_keys: 10, max_concurrency: 8}]
-apiserver: {rule: namespaces, kubeconfig: %s}`, t.TempDir(), filepath.Join(t.TempDir(), "absent")), etcdtest.Start(t).URL)
+apiserver: {rule: namespaces, kubeconfig: %s}`, t.TempDir(), filepath.Join(t.TempDir(), "absent")),
+		etcdtest.Start(t, func(cfg *embed.Config) { cfg.QuotaBackendBytes = 4 << 20 }).URL)
 	proxy.WaitReady()
 	client := harness.Client(t, clientv3.Config{Endpoints: []string{proxy.URL}})
 	etcdtest.Eventually(t, "the size of etcd's database", func() error {
@@ -80,6 +82,9 @@ apiserver: {rule: namespaces, kubeconfig: %s}`, t.TempDir(), filepath.Join(t.Tem
 		must(t, err)
 		if _, err = client.Put(t.Context(), "/registry/secrets/team-a/large", strings.Repeat("x", 2<<10)); err == nil {
 			t.Fatal("the large write passed")
+		}
+		if _, err = client.Do(t.Context(), etcdtest.Put("/app/huge", 1<<20)); !etcdtest.IsRefusal(err) {
+			t.Fatalf("the brake answered: %v", err)
 		}
 		body, err := proxy.Get("/metrics")
 		must(t, err)
