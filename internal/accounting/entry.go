@@ -34,6 +34,9 @@ type Change struct {
 	Deleted bool
 	// Of a put from the watch: it has a lease, and its value is a Kubernetes object.
 	Leased, Object bool
+	// Manager is the field manager that wrote such an object, unless it is Unsampled.
+	Unsampled bool
+	Manager   string
 }
 
 // Value returns what a put from the watch shows of its value.

@@ -21,12 +21,13 @@ type absentee struct {
 	written uint64
 }
 
-// sweep forgets the absent groups that are past those limits, and trims the hot keys.
+// sweep forgets the absent groups that are past those limits, and trims the sketches.
 func (r *Recorder) sweep(exists func(group string) bool) {
 	now := time.Now()
 	var absent, dropped []absentee
 	for name, g := range r.each {
 		g.hot.trim(r.hotSlots())
+		g.writers.turn(now)
 		if last := g.timeline.last(); last.Keys == 0 && last.History == 0 {
 			absent = append(absent, absentee{name, g.active, g.WrittenBytes})
 		}

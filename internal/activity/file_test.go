@@ -141,7 +141,7 @@ func TestTenThousandGroupsStayWithinTheBounds(t *testing.T) {
 	for i := range groups {
 		in := []keyspace.Match{{Group: []byte(name(i))}}
 		for n := range groupHotKeys + 1 {
-			r.Wrote(epoch, accounting.Change{Key: fmt.Appendf(nil, "%064d", n), Entry: accounting.Entry{Size: 100, ModRevision: 2}}, accounting.Entry{Size: 100}, in)
+			r.Wrote(epoch, accounting.Change{Key: fmt.Appendf(nil, "%064d", n), Entry: accounting.Entry{Size: 100, ModRevision: 2}}, accounting.Entry{Size: 100}, in, nil)
 		}
 	}
 	within("hot keys of 64 bytes", heapInUse()-start, 16)

@@ -39,7 +39,11 @@ func (t Timeline) secondsUntil(now, limit int64, figure func(Point) int64) float
 		return 0
 	}
 	latest := t.latestRun(figure)
-	seconds := float64(left) / t.pace(now, latest, figure) // infinite at no pace
+	pace := t.pace(now, latest, figure)
+	if pace == 0 && latest.mayBeBatch() {
+		pace = t.trend(now, figure, 45, 2*60, 5*60)
+	}
+	seconds := float64(left) / pace // infinite at no pace
 	if float64(now-latest.end) > seconds {
 		return math.Inf(1) // at that pace it would be full by now
 	}
@@ -61,6 +65,12 @@ type run struct {
 	pause   int64    // the longest in it
 	wait    int64    // the pause before the last change
 	earlier Timeline // up to the last change, without it
+}
+
+// mayBeBatch reports whether the run may be one of many short ones, with pauses that
+// would end each. It is not if it shows steady growth, which has then stopped.
+func (r run) mayBeBatch() bool {
+	return r.fall == 0 && (r.rises < mostRises || r.pause > farLonger*finestStep)
 }
 
 func (t Timeline) latestRun(figure func(Point) int64) run {
@@ -114,14 +124,14 @@ func (t Timeline) pace(now int64, r run, figure func(Point) int64) float64 {
 	case r.fall == 0:
 		return 0
 	}
-	return t.trend(now, figure)
+	return t.trend(now, figure, 15*60, 6*3600)
 }
 
-// trend returns the pace over the last hour, or else the last day, if the figure
-// rose in each quarter of it. It goes by the middle two of those four rises, so
+// trend returns the pace over the last four quarters, of the first of the given lengths
+// at which the figure rose in each. It goes by the middle two of those four rises, so
 // that one large write does not set it.
-func (t Timeline) trend(now int64, figure func(Point) int64) float64 {
-	for _, quarter := range [...]int64{15 * 60, 6 * 3600} {
+func (t Timeline) trend(now int64, figure func(Point) int64, quarters ...int64) float64 {
+	for _, quarter := range quarters {
 		var rises [4]int64
 		for i := range int64(len(rises)) {
 			rises[i] = figure(t.At(now-i*quarter)) - figure(t.At(now-(i+1)*quarter))

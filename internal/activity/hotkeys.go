@@ -48,7 +48,10 @@ type hotKeys struct {
 
 type hotKey struct {
 	hash uint64
-	heat heat // includes that of the keys it displaced, and decays
+	// again says that it was put anew. A key that was put once and deleted has a
+	// slot only in case it comes back.
+	again bool
+	heat  heat // includes that of the keys it displaced, and decays
 	KeyWrites
 }
 
@@ -89,10 +92,11 @@ func (h *hotKeys) record(e *event, slots int, now time.Time) {
 	h.decay(now)
 	if s == nil {
 		s = h.vacate(slots)
-		s.hash, s.KeyWrites = e.hash, KeyWrites{Key: append(s.Key[:0], e.key[:min(len(e.key), maxHotKeyLen)]...), Estimate: h.evicted}
+		s.hash, s.again, s.KeyWrites = e.hash, false, KeyWrites{Key: append(s.Key[:0], e.key[:min(len(e.key), maxHotKeyLen)]...), Estimate: h.evicted}
 		h.count(s, e.replaced)
 	}
 	h.count(s, e.size)
+	s.again = s.again || e.size > 0
 }
 
 func (h *hotKeys) count(s *hotKey, size uint64) {
@@ -153,8 +157,9 @@ func (r *Recorder) hotSlots() int {
 	return min(max(sharedHotKeys/len(r.groups), fewestHotKeys), groupHotKeys)
 }
 
-// Wrote records a change that the watch has shown, for the hot keys.
-func (r *Recorder) Wrote(now time.Time, c accounting.Change, old accounting.Entry, groups []keyspace.Match) {
+// Wrote records a change that the watch has shown, for the hot keys and
+// the writers. by is nil if it is not known who made it.
+func (r *Recorder) Wrote(now time.Time, c accounting.Change, old accounting.Entry, groups []keyspace.Match, by *accounting.Client) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.firstRevision = min(cmp.Or(r.firstRevision, c.ModRevision), c.ModRevision) // etcd may be restored
@@ -167,9 +172,16 @@ func (r *Recorder) Wrote(now time.Time, c accounting.Change, old accounting.Entr
 	}
 	e.hash = maphash.Bytes(hashSeed, c.Key)
 	r.hot.record(&e, allHotKeys, now)
+	credit := func(w *writers, most int) {
+		if by != nil && e.size > 0 {
+			w.record(now, Writer{*by, c.Manager}, c.Unsampled, e.size, most)
+		}
+	}
+	credit(&r.writers, allWriters)
 	for _, m := range groups {
 		g := r.group(m.Group, now)
 		g.hot.record(&e, r.hotSlots(), now)
+		credit(&g.writers, groupWriters)
 	}
 }
 
@@ -186,7 +198,7 @@ func (r *Recorder) Hottest(n int, groups ...string) []KeyWrites {
 			slots = g.hot.slots
 		}
 		for _, s := range slots {
-			if s.Writes > best[s.hash].Writes {
+			if s.again && s.Writes > best[s.hash].Writes {
 				s.Key = bytes.Clone(s.Key)
 				best[s.hash] = s.KeyWrites
 			}

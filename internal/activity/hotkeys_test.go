@@ -12,7 +12,7 @@ func TestAnEarlyGroupGivesUpItsColdestSlots(t *testing.T) {
 	r, entry := NewRecorder(nil), accounting.Entry{Size: 100, ModRevision: 2}
 	for n := range groupHotKeys {
 		for range n + 1 {
-			r.Wrote(epoch, accounting.Change{Key: fmt.Append(nil, n), Entry: entry}, entry, []keyspace.Match{{Group: []byte("early")}})
+			r.Wrote(epoch, accounting.Change{Key: fmt.Append(nil, n), Entry: entry}, entry, []keyspace.Match{{Group: []byte("early")}}, nil)
 		}
 	}
 	for n := range sharedHotKeys / fewestHotKeys {

@@ -1,4 +1,4 @@
-// Package activity keeps what is only observed: counters, hot keys, a week's
+// Package activity keeps what is only observed: counters, hot keys, writers, a week's
 // timelines and the log's notices. Nothing is decided from it.
 package activity
 
@@ -42,6 +42,8 @@ type Recorder struct {
 	mu     sync.Mutex
 	groups map[string]*group
 	hot    hotKeys
+
+	writers, grantees writers
 	notices
 	totals Totals
 	week   week
@@ -55,6 +57,7 @@ type group struct {
 	Counters
 	timeline Timeline
 	hot      hotKeys
+	writers  writers
 	active   time.Time
 
 	saidNear, saidWarned, saidRejected, saidPaced time.Time

@@ -56,6 +56,8 @@ func TestForecast(t *testing.T) {
 		"the same after slow growth":          {func(g *tenant) { g.grow(30, minute, 10); g.grow(15, second, 2000) }, 100 << 10, none, 36 * second},
 		"the same amid ups and downs":         {func(g *tenant) { wobble(g, 60, 0); g.grow(15, second, 20_000) }, 1000 << 10, none, 36 * second},
 		"one large write amid slow growth":    {func(g *tenant) { g.grow(6, 20*second, 20); g.grow(1, 20*second, 70_000) }, 74_720, none, time.Hour},
+		"a batch every 40 s":                  {func(g *tenant) { batches(g, 6); g.wait(20 * second) }, 85_000, none, 10 * minute},
+		"batches have stopped":                {func(g *tenant) { batches(g, 6); g.wait(3 * minute) }, 85_000, none, 0},
 		"keys run out first":                  {func(g *tenant) { g.grow(20, second, 10) }, 100 << 10, 81, minute},
 		"one write every ten minutes":         {func(g *tenant) { g.grow(6, 10*minute, 1000); g.wait(9 * minute) }, 67_000, none, 10 * time.Hour},
 		"slow growth amid ups and downs":      {func(g *tenant) { wobble(g, 3600, 10) }, 1_037_000, none, 200_000 * second},
@@ -82,6 +84,14 @@ func TestForecast(t *testing.T) {
 				break
 			}
 		}
+	}
+}
+
+// batches adds 4,000 bytes within 8 of every 40 seconds.
+func batches(g *tenant, n int) {
+	for range n {
+		g.wait(32 * time.Second)
+		g.grow(8, time.Second, 500)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/pprof"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -43,6 +44,7 @@ type Handler struct {
 	walks    *turns // over every key
 	reports  *turns // of every group
 	mux      *http.ServeMux
+	started  time.Time
 
 	reclaiming *database.Journal
 }
@@ -59,6 +61,7 @@ func New(o Options) (*Handler, error) {
 		walks:    newTurns(maxWaitingWalks),
 		reports:  newTurns(maxWaitingReports),
 		mux:      http.NewServeMux(),
+		started:  time.Now(),
 
 		reclaiming: o.Reclaiming,
 	}

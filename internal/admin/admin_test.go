@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
 )
@@ -35,7 +36,7 @@ func TestUsageKeepsItsShape(t *testing.T) {
 	for _, query := range []string{"", "?group=tenants/", "?group=tenants/absent"} {
 		f.expect("/api/v1/usage"+query, http.StatusOK, `"empty_groups":[{"name":"tenants/absent","mode":"hard","state":"ok","bytes":0,"keys":0,"max_bytes":1000,`)
 	}
-	f.expect("/api/v1/top?group=tenants/absent", http.StatusOK, `{"largest":[],"hottest":[]}`)
+	f.expect("/api/v1/top?group=tenants/absent", http.StatusOK, `{"largest":[],"hottest":[],"running_seconds":`)
 }
 
 func TestUsageOfOneGroup(t *testing.T) {
@@ -59,9 +60,11 @@ func TestBinaryKeys(t *testing.T) {
 		Hottest: []api.KeyWrites{{Key: "/t/%FF/%00%25", Writes: 2, WrittenBytes: 200}},
 
 		WrittenBytes: 200,
+		Writers:      []api.Writer{{Elsewhere: true, Writes: 2, WrittenBytes: 200}},
 	}
 	f.put(map[string]int{"/t/\xff/\x00%": 100})
-	if diff := cmp.Diff(want, get[api.Top](f, "/api/v1/top?group=tenants/%25FF")); diff != "" {
+	if diff := cmp.Diff(want, get[api.Top](f, "/api/v1/top?group=tenants/%25FF"),
+		cmpopts.IgnoreFields(want, "RunningSeconds"), cmpopts.IgnoreFields(api.Writer{}, "SecondsAgo")); diff != "" {
 		t.Error(diff)
 	}
 	f.expect("/api/v1/explain?key=/t/%FF/%00%25", http.StatusOK,

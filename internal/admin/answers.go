@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
@@ -76,6 +77,7 @@ func (h *Handler) report(query url.Values) (api.Usage, *failure) {
 		return api.Usage{}, noGroup(name)
 	}
 	h.addTrends(&usage, period, sparklines)
+	h.addRates(&usage, period)
 	return usage, nil
 }
 
@@ -147,6 +149,11 @@ func (h *Handler) top(ctx context.Context, query url.Values) (api.Top, *failure)
 		for _, k := range recorder.Hottest(limit, groups...) {
 			key := keyspace.Escape(k.Key)
 			top.Hottest = append(top.Hottest, api.KeyWrites{Key: key, ShortKey: shortened(key), Writes: k.Writes, WrittenBytes: k.Bytes, Estimate: k.Estimate})
+		}
+		now := time.Now()
+		top.RunningSeconds = seconds(now.Sub(h.started))
+		if top.Writers = newWriters(recorder.Writers(now, limit, groups...)); group == "" {
+			top.Leases = newWriters(recorder.Grantees(now, limit))
 		}
 		for _, name := range groups {
 			top.WrittenBytes += recorder.Written(name)

@@ -43,7 +43,7 @@ func NewDatabase(db accounting.Database, held accounting.Contents) *api.Database
 		Member: keyspace.Escape([]byte(largest.Name)), File: newFile(largest), Alarms: db.Alarms,
 		Contents: newContents(largest.InUse, held), CompactRevision: db.Compacted,
 	}
-	if !db.CompactedAt.IsZero() {
+	if out.ReclaimableBytes = out.Reclaimable(); !db.CompactedAt.IsZero() {
 		out.CompactedSecondsAgo = new(int64(time.Since(db.CompactedAt).Seconds()))
 	}
 	for _, m := range db.Members {

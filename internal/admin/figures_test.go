@@ -9,8 +9,10 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/quotaproxy/quotaproxy/internal/accounting"
 	"github.com/quotaproxy/quotaproxy/internal/activity"
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
+	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
 )
 
 func (f *fixture) delete(key string) {
@@ -118,6 +120,29 @@ quotas:
 	groups := get[api.Usage](f, "/api/v1/usage").Groups
 	if last := slices.MaxFunc(groups, api.TroubledFirst); last.Name != "t/calm" || last.LastRefusal != nil {
 		t.Errorf("the last in order is %+v", last)
+	}
+}
+
+func TestNoForecastStandsBesideARefusalBySomethingElse(t *testing.T) {
+	for r, want := range map[api.Refusal]bool{
+		{Group: "all", Limit: "max_bytes", Recent: true}:               true,
+		{Group: "t/a", Limit: judge.BrakeSetting, Recent: true}:        true,
+		{Group: "t/a", Limit: "max_write_rate", Recent: true}:          false,
+		{Group: "all", Limit: "max_bytes", Recent: true, Warned: true}: false,
+		{Group: "all", Limit: "max_bytes"}:                             false,
+	} {
+		if got := stoppedSooner(&api.Group{Name: "t/a", LastRefusal: &r}); got != want {
+			t.Errorf("%+v: got %v", r, got)
+		}
+	}
+}
+
+func TestOnlyAFileThatIsFullOfFreePagesIsReclaimable(t *testing.T) {
+	for sizes, want := range map[[2]int64]int64{{87, 10}: 77, {87, 85}: 0, {50, 10}: 0} {
+		db := accounting.Database{Members: []accounting.Member{{Size: sizes[0], InUse: sizes[1], Quota: 100, Asked: time.Now()}}}
+		if got := NewDatabase(db, accounting.Contents{}).ReclaimableBytes; got != want {
+			t.Errorf("%v: got %d, want %d", sizes, got, want)
+		}
 	}
 }
 

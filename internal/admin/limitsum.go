@@ -19,6 +19,11 @@ func sumLimits(compiled *keyspace.Rules, groups []api.Group, grouped int64) api.
 	for i, rule := range rules {
 		sums[i].Name = rule.Name
 		byName[rule.Name] = &sums[i]
+		for j, inner := range rules {
+			if compiled.Encloses(i, j) && !compiled.Encloses(j, i) {
+				sums[i].Encloses = append(sums[i].Encloses, inner.Name)
+			}
+		}
 	}
 	for _, g := range groups {
 		sum := byName[g.Rule()]

@@ -94,6 +94,7 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	s.add(staleWrites, float64(health.StaleRejected), "rejected")
 	s.add(reservations, float64(health.Reservations))
 	s.add(waitingWrites, float64(health.Waiting))
+	s.queues(newQueues(new(c.enforcer.Loads().Queues()), true), waitingCalls, waitedSeconds)
 	s.add(watchOnly, oneIf(policy.WatchOnly))
 	s.add(allWarn, oneIf(policy.AllWarn))
 	s.brake(newBrake(c.enforcer.Brake(), policy.Brake()))
@@ -112,7 +113,9 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	s.database(usage.Database, usage.Limits)
 	s.heldBack(usage, c.maxGroups)
 
-	slices.SortFunc(usage.Groups, api.FullestFirst)
+	slices.SortFunc(usage.Groups, func(a, b api.Group) int {
+		return cmp.Or(cmp.Compare(oneIf(b.Heavy), oneIf(a.Heavy)), api.FullestFirst(a, b))
+	})
 	kept := min(c.maxGroups, len(usage.Groups))
 	s.add(groupsOmitted, float64(len(usage.Groups)-kept))
 	for _, g := range usage.Groups[:kept] {

@@ -38,6 +38,7 @@ func TestMetrics(t *testing.T) {
 		`violations_total{action="rejected",group="ns/b"} 1`, `violations_total{action="rejected",group="ns/a"} 0`,
 		`groups{state="exceeded"} 1`, `groups{state="warning"} 0`, `groups_omitted 0`, `ungrouped_bytes 10`,
 		`ledger_stale 0`, `ledger_revision 2`, `ledger_keys 3`, `ledger_bytes 1310`, `reservations 0`, `waiting_writes 0`,
+		`waiting_calls{reason="brake"} 0`, `wait_seconds_total{reason="seat"} 0`,
 		`stale_writes_total{action="allowed"} 0`, fmt.Sprint("overcommit_ratio ", float64(1<<30+1000)/(2<<30)))
 	if problems, err := testutil.GatherAndLint(f.registry); err != nil || len(problems) > 0 {
 		t.Errorf("lint: %v %v", problems, err)

@@ -46,11 +46,17 @@ func (h *Handler) addTrends(usage *api.Usage, period time.Duration, sparklines b
 			g := &groups[i]
 			trend := recorder.Trend(now, period, g.Name, &keyspace.Limits{MaxBytes: orNone(g.MaxBytes), MaxKeys: orNone(g.MaxKeys)}, sparklines)
 			g.PeakBytes, g.GrowthBytes, g.PeriodWrittenBytes, g.Sparkline = max(trend.Peak, g.Bytes), trend.Growth, trend.Written, trend.Sparkline
-			if trend.UntilFull > 0 {
+			if trend.UntilFull > 0 && !stoppedSooner(g) {
 				g.SecondsUntilFull = new(seconds(trend.UntilFull))
 			}
 		}
 	}
+}
+
+// stoppedSooner reports whether something else holds g back before its own limit can.
+func stoppedSooner(g *api.Group) bool {
+	r := g.LastRefusal
+	return r != nil && r.Recent && !r.Warned && (r.Group != g.Name || r.Limit == api.BrakeLimit)
 }
 
 func (h *Handler) timeline(ctx context.Context, query url.Values) (api.Timeline, *failure) {
@@ -71,12 +77,12 @@ func (h *Handler) timeline(ctx context.Context, query url.Values) (api.Timeline,
 	period = min(period, watched+time.Second)
 	var points []api.Point
 	for _, p := range recorder.Timeline(now, period, name) {
-		points = append(points, api.Point{Time: int64(p.At), Bytes: p.Bytes, PeakBytes: p.Peak, HistoryBytes: p.History, WrittenBytes: p.Written})
+		points = append(points, api.Point{Time: int64(p.At), Bytes: p.Bytes, Keys: int64(p.Keys), PeakBytes: p.Peak, HistoryBytes: p.History, WrittenBytes: p.Written})
 	}
 	// A timeline learns of a scan or a compaction a little after the ledger does.
 	last := &points[len(points)-1]
 	last.Bytes, last.PeakBytes, last.HistoryBytes = present.Bytes, max(last.PeakBytes, present.Bytes), present.HistoryBytes
-	if name == "" {
+	if last.Keys = present.Keys; name == "" {
 		points = withFile(points, recorder.FileTimeline(now, period))
 	}
 	return api.Timeline{Group: name, Points: points}, nil

@@ -23,7 +23,8 @@ const (
 func dropIdle(report *enforce.Report, period time.Duration, asked string) {
 	start := time.Now().Add(-max(period, leastListed))
 	idle := func(g enforce.GroupReport) bool {
-		return g.Absent && g.Name != asked && g.Limits.MinBytes == 0 && g.Changed.Before(start) && g.LastRefusal.At.Before(start)
+		return g.Absent && g.Name != asked && g.Limits.MinBytes == 0 && g.Changed.Before(start) && g.LastRefusal.At.Before(start) &&
+			g.Load.Active.Before(start) && g.Load.Watchers == 0
 	}
 	report.Groups, report.PseudoGroups = slices.DeleteFunc(report.Groups, idle), slices.DeleteFunc(report.PseudoGroups, idle)
 }

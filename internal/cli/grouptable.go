@@ -7,7 +7,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -18,20 +17,22 @@ import (
 
 // groupOrders put first what most needs attention.
 var groupOrders = map[string]func(a, b api.Group) int{
-	"fullness": api.TroubledFirst,
-	"name":     func(a, b api.Group) int { return cmp.Compare(a.Name, b.Name) },
-	"bytes":    descending(func(g api.Group) int64 { return g.Bytes }),
-	"keys":     descending(func(g api.Group) int64 { return g.Keys }),
-	"growth":   descending(func(g api.Group) int64 { return g.GrowthBytes }),
-	"refusals": descending(func(g api.Group) int64 { return int64(g.Rejected + g.Warned) }),
-	"history":  descending(api.Group.History),
-	"requests": descending(func(g api.Group) int64 { return int64(g.Load.Requests) }),
-	"sent":     descending(func(g api.Group) int64 { return int64(g.Load.SentBytes) }),
-	"watchers": descending(func(g api.Group) int64 { return g.Load.Watchers }),
-	"read":     descending(func(g api.Group) int64 { return int64(g.Load.ReadBytes) }),
+	"attention": api.TroubledFirst,
+	"fullness":  api.FullestFirst,
+	"name":      func(a, b api.Group) int { return cmp.Compare(a.Name, b.Name) },
+	"bytes":     descending(func(g api.Group) int64 { return g.Bytes }),
+	"keys":      descending(func(g api.Group) int64 { return g.Keys }),
+	"growth":    descending(func(g api.Group) int64 { return g.GrowthBytes }),
+	"refusals":  descending(func(g api.Group) int64 { return int64(g.Rejected + g.Warned) }),
+	"history":   descending(api.Group.History),
+	"requests":  descending(func(g api.Group) float64 { return g.Load.PerSecond.Requests }),
+	"sent":      descending(func(g api.Group) float64 { return g.Load.PerSecond.SentBytes }),
+	"watchers":  descending(func(g api.Group) int64 { return g.Load.Watchers }),
+	"read":      descending(func(g api.Group) float64 { return g.Load.PerSecond.ReadBytes }),
+	"waiting":   descending(func(g api.Group) int { return g.Load.Queued() }),
 }
 
-func descending(figure func(api.Group) int64) func(a, b api.Group) int {
+func descending[N cmp.Ordered](figure func(api.Group) N) func(a, b api.Group) int {
 	return func(a, b api.Group) int { return cmp.Compare(figure(b), figure(a)) }
 }
 
@@ -44,10 +45,10 @@ type listFlags struct {
 
 func addListFlags(cmd *cobra.Command, moreOrders ...string) *listFlags {
 	f := &listFlags{}
-	addChoice(cmd, &f.sort, "sort", "", "order of the groups (default fullness; name for a whole list in JSON)",
-		append([]string{"fullness", "name", "bytes", "keys"}, moreOrders...)...)
+	addChoice(cmd, &f.sort, "sort", "", "order of the groups (default attention; name for a whole list in JSON)",
+		append([]string{"attention", "fullness", "name", "bytes", "keys"}, moreOrders...)...)
 	addChoice(cmd, &f.state, "state", "", "only groups in this state; ok, warning and exceeded go by size and keys alone",
-		string(enforce.OK), string(enforce.Warning), string(enforce.Exceeded), "refused", "warned", "heavy")
+		string(enforce.OK), string(enforce.Warning), string(enforce.Exceeded), "refused", "warned", "heavy", "waiting")
 	addChoice(cmd, &f.mode, "mode", "", "only groups in this mode", "warn", "hard")
 	cmd.Flags().StringVar(&f.search, "search", "", "only groups whose name contains this `text`")
 	cmd.Flags().IntVarP(&f.limit, "limit", "n", 0, "list at most this many groups")
@@ -67,7 +68,7 @@ func (f *listFlags) apply(groups []api.Group, format *output) []api.Group {
 		found := strings.Contains(name, typed) || strings.Contains(name, escaped)
 		return !found || f.state != "" && !inState(g, f.state) || f.mode != "" && g.Mode != f.mode
 	})
-	order := "fullness"
+	order := "attention"
 	if format.json() && f.limit == 0 {
 		order = "name"
 	}
@@ -108,33 +109,9 @@ func (f *listFlags) write(w io.Writer, all []api.Group, format *output) {
 	}
 }
 
-func (f *listFlags) showsLoad() bool { return slices.Contains(loadOrders, f.sort) }
-
-var loadOrders = []string{"requests", "read", "sent", "watchers"}
-
-func writeLoads(w io.Writer, groups []api.Group) {
-	t := newTable("GROUP", "MODE", ">SIZE", ">REQUESTS", ">READ", ">SENT", ">WRITTEN", ">WATCHERS", ">WATCHES REFUSED", ">SEATS IN USE", ">WAITING", ">WAITS", ">WAITED")
-	for _, g := range groups {
-		var seats, waits, waited string
-		if g.Seats() > 0 {
-			seats = number(g.Load.SeatsInUse) + " of " + number(g.Seats())
-		}
-		if g.Seats() > 0 || g.Load.Waits > 0 {
-			waits, waited = number(g.Load.Waits), time.Duration(g.Load.WaitedSeconds*float64(time.Second)).Round(time.Millisecond).String()
-		}
-		watchers := number(g.Load.Watchers)
-		if g.MaxWatchers != nil {
-			watchers += " of " + number(*g.MaxWatchers)
-		}
-		t.add(g.Name, g.Mode, size(g.Bytes), number(g.Load.Requests), size(g.Load.ReadBytes), size(g.Load.SentBytes), size(g.WrittenBytes),
-			watchers, ifAny(g.Load.RefusedWatches, number), seats, ifAny(int64(g.Load.Waiting), number), waits, waited)
-	}
-	t.write(w)
-}
-
 func (f *listFlags) writeSizes(w io.Writer, groups []api.Group) {
 	t := newTable("GROUP", "MODE", "STATE", ">SIZE", ">MAX BYTES", "", ">GROWTH", ">PEAK", ">KEYS", ">MAX KEYS", "",
-		">MIN BYTES", ">RESERVE USED", ">HISTORY", ">WRITTEN", ">REFUSED", ">WARNED", ">PACED", ">FULL IN", "LAST REFUSAL")
+		">MIN BYTES", ">RESERVE USED", ">HISTORY", ">WRITTEN", ">REFUSED", ">WARNED", ">PACED", ">FULL IN", "WAITING", "LAST REFUSAL")
 	for _, g := range groups {
 		// A column of empty cells is left out, which must not befall the one that is sorted by.
 		var growth, peak string
@@ -152,7 +129,7 @@ func (f *listFlags) writeSizes(w io.Writer, groups []api.Group) {
 			size(g.Bytes), ifSet(g.MaxBytes, size), bar(api.Fraction(g.Bytes, g.MaxBytes)), growth, peak,
 			number(g.Keys), ifSet(g.MaxKeys, number), bar(api.Fraction(g.Keys, g.MaxKeys)),
 			promise(g), ifAny(g.ReserveUsedBytes, size), ifSet(g.HistoryBytes, size), written, refused, ifAny(g.Warned, number),
-			ifAny(g.Paced, number), ifSet(g.SecondsUntilFull, roughly), lastRefusal(g))
+			ifAny(g.Paced, number), ifSet(g.SecondsUntilFull, roughly), g.Load.Why(), lastRefusal(g))
 	}
 	t.write(w)
 }
@@ -167,18 +144,23 @@ func promise(g api.Group) string {
 
 // stateOf does not call a group ok that is held back, or would be in hard mode.
 func stateOf(g api.Group) string {
-	ok, r := g.State == string(enforce.OK), g.LastRefusal
-	switch {
-	case g.Heavy && ok:
-		return "heavy"
-	case g.Heavy:
-		return g.State + ",heavy"
-	case !ok || r == nil || !r.Recent:
-		return g.State
+	var words []string
+	switch r := g.LastRefusal; {
+	case g.State != string(enforce.OK):
+		words = append(words, g.State)
+	case g.Heavy || r == nil || !r.Recent:
 	case r.Warned:
-		return "warned"
+		words = append(words, "warned")
+	default:
+		words = append(words, "refused")
 	}
-	return "refused"
+	if g.Heavy {
+		words = append(words, "heavy")
+	}
+	if g.Load.Queued() > 0 {
+		words = append(words, "waiting")
+	}
+	return cmp.Or(strings.Join(words, ","), g.State)
 }
 
 // inState goes by the JSON's state, and by each word that the table shows.
@@ -191,8 +173,10 @@ func lastRefusal(g api.Group) string {
 	if r == nil {
 		return ""
 	}
-	text := roughly(r.SecondsAgo) + " ago by " + r.Limit
-	if r.Group != g.Name {
+	text := roughly(r.SecondsAgo) + " ago by "
+	if r.Limit == api.BrakeLimit {
+		text += "the brake"
+	} else if text += r.Limit; r.Group != g.Name {
 		text += " of " + r.Group
 	}
 	if r.Warned {

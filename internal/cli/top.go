@@ -14,17 +14,19 @@ func init() { register(newTopCommand) }
 func newTopCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "top [GROUP]",
-		Short: "Show the largest and the most rewritten keys",
+		Short: "Show the largest and the most rewritten keys, and who writes",
 		Long: `Show the largest and the most rewritten keys of a group, of all the groups of a
 rule, or of all etcd.
 
-A key counts as rewritten once it has been overwritten or deleted. Writes are
-counted since the proxy started, in bounded memory. A figure that may have missed
-some starts with ≥.`,
+A key's writes are counted since the proxy started, in bounded memory. A figure
+that may have missed some starts with ≥.
+
+The writers are those of the last 5 to 10 minutes: each client, and for Kubernetes
+objects each field manager. With no GROUP, it also shows who was granted leases.`,
 		Args: arguments(0, 1),
 	}
 	admin, consistent, format := addAdminFlags(cmd), addConsistentFlag(cmd), addOutputFlag(cmd)
-	limit := cmd.Flags().IntP("limit", "n", 10, fmt.Sprintf("keys in each list, up to %d", api.MaxTop))
+	limit := cmd.Flags().IntP("limit", "n", 10, fmt.Sprintf("rows in each list, up to %d", api.MaxTop))
 	cmd.ValidArgsFunction = admin.completeGroup
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		client, err := admin.client()
@@ -55,6 +57,34 @@ func writeTop(w io.Writer, top api.Top) {
 	if top.WrittenBytes > 0 {
 		fmt.Fprintf(w, "Written in all: %s, including any earlier runs that the proxy remembers\n", size(top.WrittenBytes))
 	}
+	writeWriters(w, top.Writers, "WRITES", "RECENT WRITERS")
+	writeWriters(w, top.Leases, "LEASES", "RECENTLY GRANTED TO")
+}
+
+func writeWriters(w io.Writer, writers []api.Writer, counted, heading string) {
+	if len(writers) == 0 {
+		return
+	}
+	estimates := false
+	t := newTable(">WRITTEN", ">"+counted, ">LAST", heading, "CERTIFICATE", "USER", "FIELD MANAGER")
+	for _, by := range writers {
+		var about, written string
+		if by.Estimate {
+			about, estimates = "≈", true
+		}
+		if by.WrittenBytes > 0 {
+			written = about + size(by.WrittenBytes)
+		}
+		if by.Elsewhere {
+			by.Address = "(not through this replica)"
+		}
+		t.add(written, about+number(by.Writes), roughly(by.SecondsAgo)+" ago", by.Address, by.Certificate, by.User, by.Manager)
+	}
+	fmt.Fprintln(w)
+	t.write(w)
+	if estimates {
+		fmt.Fprintln(w, "≈ marks an estimate: there were more writers, or more objects, than the proxy looks at.")
+	}
 }
 
 func writeHottest(w io.Writer, top api.Top) {
@@ -72,6 +102,7 @@ func writeHottest(w io.Writer, top api.Top) {
 		t.add(least+size(k.WrittenBytes), least+number(k.Writes), k.Key)
 	}
 	t.write(w)
+	fmt.Fprintf(w, "Counted in the %s since the proxy started.\n", roughly(top.RunningSeconds))
 	if estimates {
 		fmt.Fprintln(w, "≥ marks an estimate: more keys were rewritten than the proxy keeps count of.")
 	}

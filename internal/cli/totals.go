@@ -68,6 +68,9 @@ func writeDatabase(w io.Writer, db *api.Database) {
 		fmt.Fprintf(w, ", on %s, the fullest of %d members", db.Member, len(db.Members))
 	}
 	fmt.Fprintln(w)
+	if db.ReclaimableBytes > 0 {
+		fmt.Fprintf(w, "Free pages:     %s, which etcd can use again; \"quotaproxy reclaim\" shrinks the file\n", size(db.ReclaimableBytes))
+	}
 	c := db.Contents
 	if c == nil {
 		return // a snapshot, or a proxy of an earlier release

@@ -21,7 +21,8 @@ func newUsageCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "usage [GROUP]",
 		Short: "Show the groups of a running proxy",
-		Long: `Show each group's usage beside its limits, fullest first.
+		Long: `Show each group's usage beside its limits. Those that need attention come first,
+and then the fullest.
 
 With a name, show that group and those below it: "tenants" lists every tenant,
 and "namespaces/team-a" also splits the namespace by resource. A group of a rule
@@ -38,8 +39,8 @@ some part of it, and --suggest prints rules with room for twice each group's pea
 		Args: arguments(0, 1),
 	}
 	admin, consistent, format := addAdminFlags(cmd), addConsistentFlag(cmd), addOutputFlag(cmd)
-	list := addListFlags(cmd, "history", "growth", "written", "refusals", "requests", "read", "sent", "watchers")
-	since := cmd.Flags().String("since", "", "show and sort by growth over this `period`, up to 7d")
+	list := addListFlags(cmd, "history", "growth", "written", "refusals", "requests", "read", "sent", "watchers", "waiting")
+	since := cmd.Flags().String("since", "", "show and sort by growth over this `period`, up to 7d; with a --sort by load, the period of its rates")
 	suggest := cmd.Flags().Bool("suggest", false, "print warn-mode rules that fit the week's peaks, as a configuration file")
 	for _, name := range []string{"since", "sort", "state", "mode", "search", "limit"} {
 		cmd.MarkFlagsMutuallyExclusive("suggest", name)
@@ -70,9 +71,13 @@ some part of it, and --suggest prints rules with room for twice each group's pea
 		// A cluster has dozens of pseudo-groups, so a table or a short list has them only when they matter.
 		pseudo := slices.DeleteFunc(slices.Clone(usage.PseudoGroups), func(g api.Group) bool {
 			figure := map[string]int64{"history": g.History(), "growth": g.GrowthBytes, "written": list.written(g)}[list.sort]
-			return len(args) == 0 && !g.Heavy && g.Warned+g.Rejected+g.Paced == 0 && figure == 0
+			busy := g.Load.Queued() > 0 || list.showsLoad() && (g.Load.PerSecond != api.Rates{} || g.Load.Watchers > 0)
+			return len(args) == 0 && !busy && !g.Heavy && g.Warned+g.Rejected+g.Paced == 0 && figure == 0
 		})
 		all := slices.Concat(usage.Groups, usage.EmptyGroups, pseudo)
+		if list.showsLoad() && len(args) == 0 {
+			all = append(all, api.Group{Name: spanningRow, Load: usage.SpanningReads})
+		}
 		if list.limit > 0 {
 			usage.PseudoGroups = pseudo
 		}
@@ -80,12 +85,11 @@ some part of it, and --suggest prints rules with room for twice each group's pea
 		usage.Groups, usage.EmptyGroups = list.apply(usage.Groups, format), list.apply(usage.EmptyGroups, format)
 		return show(format, usage, func(w io.Writer, usage api.Usage) {
 			list.write(w, all, format)
-			if list.showsGrowth() {
+			if list.showsGrowth() && !list.showsLoad() {
 				writePeriod(w, usage, period)
 			}
-			if spanning := usage.SpanningReads; list.showsLoad() {
-				fmt.Fprintf(w, "Reads that lie in no one group: %s, with %s read. Calls are counted since this replica started.\n",
-					number(spanning.Requests), size(spanning.ReadBytes))
+			if list.showsLoad() {
+				writeLoadPeriod(w, usage)
 			}
 			for _, g := range usage.Groups {
 				writeParts(w, "NAMESPACE", g.Namespaces, g.Bytes)

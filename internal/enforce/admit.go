@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/activity"
 	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 	"github.com/quotaproxy/quotaproxy/internal/nap"
@@ -22,7 +23,7 @@ func (e *Enforcer) Admit(ctx context.Context, op *Op, authorize func(context.Con
 		return t, nil
 	}
 	t.Authorized = authorize == nil
-	err = e.await(ctx, inner, authorize)
+	err = e.await(ctx, inner, op, authorize)
 	for _, group := range t.Paced {
 		e.activity.Paced(group)
 	}
@@ -39,20 +40,25 @@ func (e *Enforcer) Admit(ctx context.Context, op *Op, authorize func(context.Con
 // which is at once unless etcd is tight or filling fast. The error is ctx's.
 func (e *Enforcer) AdmitLease(ctx context.Context, connection uint64) error {
 	t := judge.NewLeaseTicket(connection)
-	err := e.await(ctx, t, nil)
+	err := e.await(ctx, t, nil, nil)
 	if t.Paced != nil {
 		e.activity.PacedLease()
 	}
 	return err
 }
 
-// await meets t's needs until it has its verdict.
-func (e *Enforcer) await(ctx context.Context, t *judge.Ticket, authorize func(context.Context) error) error {
+// await meets t's needs until it has its verdict. op is nil for a lease.
+func (e *Enforcer) await(ctx context.Context, t *judge.Ticket, op *Op, authorize func(context.Context) error) error {
 	var need judge.Need
 	var event <-chan struct{}
+	var obstacle activity.Obstacle
+	decide := func(*judge.Judge) {
+		need, event = e.decide(t)
+		obstacle = e.obstacle(t, need)
+	}
 	e.with(func(j *judge.Judge) {
 		j.Submit(t)
-		need, event = e.decide(t)
+		decide(j)
 	})
 	defer func() {
 		if need != judge.Nothing { // on a panic too
@@ -62,6 +68,7 @@ func (e *Enforcer) await(ctx context.Context, t *judge.Ticket, authorize func(co
 			})
 		}
 	}()
+	var groups []string
 	for need != judge.Nothing {
 		switch need {
 		case judge.Authorization:
@@ -74,12 +81,17 @@ func (e *Enforcer) await(ctx context.Context, t *judge.Ticket, authorize func(co
 		case judge.Sizes:
 			e.lookUp(ctx, t)
 		default:
+			if groups == nil && op != nil {
+				groups = e.NewCall(op).groups()
+			}
+			done := e.loads.Wait(obstacle, groups)
 			nap.Until(ctx, event, t.Until)
+			done()
 		}
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		e.with(func(*judge.Judge) { need, event = e.decide(t) })
+		e.with(decide)
 	}
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 type Call struct {
 	judge.Call
 	e       *Enforcer
+	op      *Op
 	entered bool
 	waited  time.Duration
 }
@@ -22,7 +23,7 @@ type Call struct {
 func (e *Enforcer) NewCall(op *Op) *Call {
 	buf := spareMatches.Get().(*keyspace.Matches)
 	defer spareMatches.Put(buf)
-	return &Call{Call: judge.NewCall(e.policy.Load().Rules, op, buf), e: e}
+	return &Call{Call: judge.NewCall(e.policy.Load().Rules, op, buf), e: e, op: op}
 }
 
 // Sit returns once the call has its seats. Unless the call is Authorized,
@@ -30,10 +31,11 @@ func (e *Enforcer) NewCall(op *Op) *Call {
 // after an error, which is ctx's or authorize's.
 func (c *Call) Sit(ctx context.Context, authorize func(context.Context) error) error {
 	var seated signal
+	var groups []string
 	enter := func(j *judge.Judge) {
 		need := j.Enter(&c.Call)
 		if c.entered = need != judge.Authorization; need == judge.Turn {
-			seated = make(signal, 1)
+			seated, groups = make(signal, 1), c.groups()
 			c.e.standing[&c.Call] = seated
 		}
 	}
@@ -46,6 +48,9 @@ func (c *Call) Sit(ctx context.Context, authorize func(context.Context) error) e
 	}
 	if seated == nil {
 		return nil
+	}
+	if !c.Replay { // which its watches count, each for itself
+		defer c.e.loads.Wait(activity.Seat, groups)()
 	}
 	began := time.Now()
 	nap.Until(ctx, seated, time.Time{})
@@ -88,7 +93,10 @@ func (c *Call) Propose(ctx context.Context, authorize func(context.Context) erro
 			}
 			c.Authorized = true
 		case judge.Turn:
-			if c.waited += wait; !nap.For(ctx, wait) {
+			done := c.e.loads.Wait(activity.WriteRate, c.groups())
+			nap.For(ctx, wait)
+			done()
+			if c.waited += wait; ctx.Err() != nil {
 				return ctx.Err()
 			}
 		default:

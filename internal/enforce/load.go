@@ -38,20 +38,47 @@ func (e *Enforcer) Foresee(op *Op, enough int64) (moved, reply int64) {
 	return moved + replies[0], max(reply, replies[0], replies[1])
 }
 
-// Count adds a request and the bytes of its reply to the load of each of its groups.
-// sent says that it went to etcd.
-func (c *Call) Count(sent bool, replyBytes int) {
+// Count adds a request, the bytes of its reply and the time that it took to the load of
+// each of its groups. sent says that it went to etcd.
+func (c *Call) Count(sent bool, replyBytes int, took time.Duration) {
+	load := activity.Load{Requests: 1, ReadBytes: uint64(replyBytes)}
+	if !c.op.Blocking { // a lock takes as long as its holder likes
+		load.Took = took
+	}
 	for i := range c.Visits {
-		load := activity.Load{Requests: 1, ReadBytes: uint64(replyBytes)}
 		if sent {
 			load.SentBytes = uint64(c.Proposed(i))
 		}
 		c.e.loads.Add([]byte(c.Visits[i].Group), load)
 	}
-	if len(c.Visits) == 0 && c.Reads() {
-		c.e.loads.Add(nil, activity.Load{Requests: 1, ReadBytes: uint64(replyBytes)})
+	if len(c.Visits) == 0 && (c.Reads() || c.op.Writes()) {
+		if sent && !c.Reads() {
+			load.SentBytes = uint64(c.op.Size)
+		}
+		buf := spareMatches.Get().(*keyspace.Matches)
+		defer spareMatches.Put(buf)
+		c.e.loads.Add(c.outsider(buf), load)
 	}
 }
+
+func (c *Call) outsider(buf *keyspace.Matches) []byte {
+	return outsider(c.e.policy.Load().Rules, c.op, buf)
+}
+
+// outsider returns where a call counts that lies in no group: in the pseudo-group of
+// its first key, or in "" if that is a range, which may span any number of groups.
+func outsider(rules *keyspace.Rules, op *Op, buf *keyspace.Matches) (group []byte) {
+	for leaf := range op.Leaves {
+		if len(leaf.End) == 0 {
+			group = rules.PseudoGroup(leaf.Key, buf).Group
+		}
+		break
+	}
+	return group
+}
+
+// Loads returns the groups' loads, to read.
+func (e *Enforcer) Loads() *activity.Loads { return &e.loads }
 
 func (e *Enforcer) loadOf(group string) activity.Load {
 	load := e.loads.Of(group)
@@ -61,6 +88,6 @@ func (e *Enforcer) loadOf(group string) activity.Load {
 
 func (e *Enforcer) sweepLoads(ctx context.Context) {
 	for ; ctx.Err() == nil; nap.For(ctx, sweepLoadsEvery) {
-		e.loads.Sweep(func(group string) bool { return e.exists(group) || e.activity.Knows(group) || e.watchersIn(group) > 0 })
+		e.loads.Sweep(time.Now(), func(group string) bool { return e.exists(group) || e.activity.Knows(group) || e.watchersIn(group) > 0 })
 	}
 }

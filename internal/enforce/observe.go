@@ -56,7 +56,11 @@ func (e *Enforcer) observeChange(now time.Time, c accounting.Change, old account
 	}
 	o := &e.observed
 	o.growth, o.written = o.growth.Add(c.Usage().Sub(old.Usage())), o.written+c.Size
-	e.activity.Wrote(now, c, old, groups)
+	var by *accounting.Client
+	if e.judge.Built() { // what is replayed may have come through an earlier run
+		by = new(e.judge.Writer())
+	}
+	e.activity.Wrote(now, c, old, groups, by)
 }
 
 func (e *Enforcer) observeRevision(now time.Time, revision int64, effects []judge.Effect) {

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/quotaproxy/quotaproxy/internal/activity"
 	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
 	"github.com/quotaproxy/quotaproxy/internal/nap"
 )
@@ -47,7 +48,9 @@ func (w *Watcher) AwaitTurn(ctx context.Context) {
 	if !w.replays() {
 		return
 	}
-	e, name := w.e, strings.Join(w.groupsUnder(w.e.policy.Load().Rules), " ")
+	e, groups := w.e, w.groupsUnder(w.e.policy.Load().Rules)
+	defer e.loads.Wait(activity.Replay, groups)()
+	name := strings.Join(groups, " ")
 	e.replays.mu.Lock()
 	turn := e.replays.turns[name]
 	if turn == nil {

@@ -159,6 +159,13 @@ func (e *Enforcer) Usage() (r Report) {
 			place[name], groups = len(groups), append(groups, g)
 		}
 	}
+	for _, name := range e.loads.Names() {
+		if _, listed := place[name]; !listed && (policy.Rules.Makes(name) || keyspace.IsPseudoGroup(name)) && !e.loads.Of(name).Active.IsZero() {
+			g := newGroupReport(name, accounting.Holding{}, policy, accounting.Floor{})
+			g.Counters, g.Absent = e.activity.Group(name), true
+			groups = append(groups, g)
+		}
+	}
 	for i := range groups {
 		g := &groups[i]
 		if g.Load = e.loadOf(g.Name); g.Limits.MaxConcurrency > 0 || g.Limits.Auto != keyspace.NoAuto {
@@ -184,7 +191,7 @@ func (e *Enforcer) Present(name string) (h accounting.Holding, known bool) {
 			h, known = j.Ledger().Contents().Holding, true
 		}
 	})
-	return h, known || e.activity.Knows(name)
+	return h, known || e.activity.Knows(name) || !e.loads.Of(name).Active.IsZero()
 }
 
 // Explain returns what the ledger knows of key, and the groups it is or would be in.

@@ -54,7 +54,7 @@ func (w *Watcher) groupsUnder(rules *keyspace.Rules) (groups []string) {
 		groups = append(groups, string(m.Group))
 	}
 	if groups == nil {
-		return []string{""}
+		return []string{string(outsider(rules, &w.op, buf))}
 	}
 	return groups
 }

@@ -147,11 +147,16 @@ func (s *Server) serveCall(ctx context.Context, c *call) (err error) {
 	if err := c.forward(ctx); err != nil {
 		return forClient(ctx, err)
 	}
-	if c.method.kind == compaction {
+	switch c.method.kind {
+	case compaction:
 		s.noteCompaction(c)
-	}
-	if c.method.kind == members {
+	case login:
+		s.logins.note(c)
+	case leaseGrant:
+		s.enforcer.Activity().Granted(time.Now(), s.clientOf(c))
+	case members:
 		return s.advertiseIn(c)
+	default:
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -29,6 +30,7 @@ type caller struct {
 	conn    *conn
 	sender  sender
 	reader  reader
+	named   atomic.Pointer[named] // as at its last write
 }
 
 // AuthType makes a caller the credentials.AuthInfo of its gRPC connection.

@@ -63,7 +63,7 @@ func (c *call) exchange(ctx, client context.Context, maySend func() bool) error 
 				return nil
 			}
 			c.seats.Rise(false) // etcd has done its work, and the wait may be long
-			return c.claim.take(client, needed)
+			return c.seats.AwaitMemory(func() error { return c.claim.take(client, needed) })
 		})
 	}
 	return up.RecvMsg(&c.reply)

@@ -51,6 +51,14 @@ func newTiers() []*tier {
 	}
 }
 
+// waitingRequests returns how many requests wait for a place.
+func waitingRequests(tiers []*tier) (n float64) {
+	for _, t := range tiers {
+		n += float64(t.waiting.Load())
+	}
+	return n
+}
+
 // intake follows the size of one call's request, or of each of a stream's in turn.
 type intake struct {
 	tiers  []*tier

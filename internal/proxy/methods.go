@@ -22,6 +22,7 @@ const (
 	listing                // forwarded, and the reply may be of any size
 	members                // forwarded, and the reply names the proxy
 	authSwitch             // forwarded, and turns auth on or off
+	login                  // forwarded, and its token is put to a name
 	compaction             // forwarded, counted and logged
 	leaseGrant             // forwarded, at the brake's pace
 
@@ -55,6 +56,7 @@ var specialCalls = map[string]kind{
 	pb.Lease_LeaseGrant_FullMethodName:            leaseGrant,
 	pb.Lease_LeaseTimeToLive_FullMethodName:       listing,
 	pb.Lease_LeaseLeases_FullMethodName:           listing,
+	pb.Auth_Authenticate_FullMethodName:           login,
 	pb.Auth_AuthEnable_FullMethodName:             authSwitch,
 	pb.Auth_AuthDisable_FullMethodName:            authSwitch,
 }

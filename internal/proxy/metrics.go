@@ -77,6 +77,10 @@ func (m *metrics) register(r prometheus.Registerer, s *Server) error {
 			Name: "quotaproxy_open_calls",
 			Help: "Open calls and streams, out of limits.max_calls.",
 		}, s.origins.openCalls),
+		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+			Name: "quotaproxy_waiting_requests",
+			Help: "Large requests that wait for their turn to be read, and so are in no group yet.",
+		}, func() float64 { return waitingRequests(s.tiers) }),
 	} {
 		if err := r.Register(c); err != nil {
 			return err

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/mem"
@@ -13,6 +14,7 @@ import (
 
 // serveOp serves a request for keys, and counts it in their groups' load.
 func (s *Server) serveOp(ctx context.Context, c *call) (err error) {
+	began := time.Now()
 	encoded := c.request.data.MaterializeToBuffer(mem.DefaultBufferPool())
 	defer encoded.Free()
 	if c.method.kind == txn {
@@ -32,10 +34,11 @@ func (s *Server) serveOp(ctx context.Context, c *call) (err error) {
 		}
 		replied := c.reply.data.Len()
 		c.seats.Rise(replied > 0 && replied < bulkBytes)
-		c.seats.Count(c.sent, replied)
+		c.seats.Count(c.sent, replied, time.Since(began))
 		c.countWaste(err)
 	}()
 	if puts := c.op.Puts(); puts[0] || puts[1] {
+		c.op.From = s.clientOf(c)
 		return s.serveWrite(ctx, &write{call: c, enforcer: s.enforcer, thenPuts: puts[0], elsePuts: puts[1]})
 	}
 	if err := s.awaitTurn(ctx, c); err != nil {

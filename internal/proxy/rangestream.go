@@ -21,8 +21,8 @@ type rangeStream struct {
 	server *Server
 	call   *call
 	ctx    context.Context // ends with the stream
-	sent   bool
-	unread *time.Timer // runs from one RecvMsg to the next
+	began  time.Time       // when its request was sent; zero until then
+	unread *time.Timer     // runs from one RecvMsg to the next
 
 	mu    sync.Mutex
 	seats *enforce.Call // nil until it has stopped waiting for them
@@ -30,8 +30,8 @@ type rangeStream struct {
 }
 
 func (r *rangeStream) SendMsg(request any) error {
-	if m, ok := request.(*message); ok && !r.sent {
-		r.sent = true
+	if m, ok := request.(*message); ok && r.began.IsZero() {
+		r.began = time.Now()
 		r.call.op, _ = wire.Range(m.data.Materialize()) // etcd is the judge of its form
 		authorize := r.server.prepareSeats(r.call)
 		err := r.server.admitting(r.ctx, func(ctx context.Context) error { return r.call.seats.Sit(ctx, authorize) })
@@ -70,5 +70,5 @@ func (r *rangeStream) end() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.seats.Rise(false)
-	r.seats.Count(true, r.bytes)
+	r.seats.Count(true, r.bytes, time.Since(r.began))
 }

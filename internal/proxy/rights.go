@@ -76,14 +76,11 @@ func (r *rights) check(ctx context.Context, w *write) error {
 // room. Such a token ends in a raft index, and etcd holds a call until it has
 // applied that index: for ever, if the token is made up or from before a restore.
 func (r *rights) checkToken(ctx context.Context, w *write) error {
-	tokens := w.md[rpctypes.TokenFieldNameGRPC]
-	if len(tokens) == 0 {
-		tokens = w.md[rpctypes.TokenFieldNameSwagger]
-	}
-	if len(tokens) == 0 || strings.Count(tokens[0], ".") != 1 { // a JWT has two
+	token := w.token()
+	if strings.Count(token, ".") != 1 { // a JWT has two
 		return nil
 	}
-	g := grant(sha256.Sum256([]byte("token " + tokens[0])))
+	g := grant(sha256.Sum256([]byte("token " + token)))
 	if r.granted(g) {
 		return nil
 	}

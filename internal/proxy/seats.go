@@ -33,7 +33,7 @@ func (s *Server) awaitTurn(ctx context.Context, c *call) error {
 		}
 		// But a client that does not read must not keep its group's seats.
 		c.seats.Rise(false)
-		if err := c.claim.take(ctx, cost(replied, c.form)); err != nil {
+		if err := c.seats.AwaitMemory(func() error { return c.claim.take(ctx, cost(replied, c.form)) }); err != nil {
 			return err
 		}
 		return c.seats.Sit(ctx, authorize)

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/quotaproxy/quotaproxy/internal/activity"
 	"github.com/quotaproxy/quotaproxy/internal/enforce"
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
@@ -106,6 +107,12 @@ func TestEveryKindOfCallWaitsForASeat(t *testing.T) {
 		})
 	}
 	r.awaitSeats("t/a", 2, len(calls)-2)
+	etcdtest.Eventually(t, "the reason", func() error {
+		if q := r.load("t/a").Queues; q == nil || q[activity.Seat].Waiting != len(calls)-2 {
+			return fmt.Errorf("%+v", q)
+		}
+		return nil
+	})
 
 	// Those that give up leave the queue, and a neighbour has seats of its own.
 	impatient, giveUp := context.WithCancel(r.ctx)

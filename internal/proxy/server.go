@@ -76,6 +76,7 @@ type Server struct {
 	limits    config.Limits
 	log       *zap.Logger
 	metrics   *metrics
+	logins    logins
 	methods   map[string]method // by path
 	rights    rights
 	tiers     []*tier

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"regexp"
 	"runtime"
@@ -295,7 +296,7 @@ type faultyConn struct{ grpc.ClientConnInterface }
 func TestAPanicIsAnsweredAndSettlesItsTicket(t *testing.T) {
 	t.Parallel() // it waits out the grace period
 	r := start(t)
-	c := &call{path: pb.KV_Put_FullMethodName, method: r.methods[pb.KV_Put_FullMethodName], etcd: faultyConn{}}
+	c := &call{path: pb.KV_Put_FullMethodName, method: r.methods[pb.KV_Put_FullMethodName], etcd: faultyConn{}, caller: &caller{address: &net.TCPAddr{}}}
 	if err := c.request.encode(&pb.PutRequest{Key: []byte("/t/a/k")}); err != nil {
 		t.Fatal(err)
 	}

@@ -148,6 +148,9 @@ func TestIdentityClientIsEachCallersOwn(t *testing.T) {
 	s := startSecured(t, "client")
 	wantTenantsApart(t, s.as("a"), s.as("b"))
 	wantExact(t, s.proxy, s.root, "a")
+	if top, err := s.proxy.Get("/api/v1/top?consistent=true"); err != nil || !strings.Contains(top, `"address":"127.0.0.1","certificate":"a"`) {
+		t.Errorf("top does not name the writer by its certificate: %s, %v", top, err)
+	}
 
 	const unknown = "quotaproxy: no etcd identity"
 	for _, name := range []string{"", "stranger", "root", "quotaproxy", "./a"} {

@@ -55,6 +55,9 @@ func testRefusal(n *namespace) {
 	n.setLimit("hard", 100*kib)
 	n.kubectl(bulky("configmaps", "first", 40*kib), createFromStdin, true)
 	n.kubectl(bulky("secrets", "second", 55*kib), createFromStdin, true)
+	if top, err := n.proxy.Get("/api/v1/top?consistent=true&group=namespaces/refusal"); err != nil || !strings.Contains(top, `"address":"127.0.0.1","manager":"kubectl-create"`) {
+		n.t.Errorf("top does not name the field manager: %s, %v", top, err)
+	}
 	next := bulky("configmaps", "third", 10*kib)
 	n.kubectl(next, createFromStdin, false, refusal, "namespaces/refusal", "100KiB", "secrets")
 	if err := n.Create(n.path("configmaps"), next); statusCode(err) != http.StatusInternalServerError {

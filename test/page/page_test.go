@@ -103,6 +103,8 @@ func TestPage(t *testing.T) {
 	b.expect("#detail-name", "tenants/"+tag)
 	b.expect("#largest td.name", "/t/"+tag+"/"+tag, "/t/"+tag+"/%00hot")
 	b.expect("#hottest td", "/t/"+tag+"/%00hot", "", "3", "1.5 KiB")
+	b.expectMatch("#hottest p", `^Counted in the \d+ (s|min) since the proxy started`)
+	b.expectMatch("#writers tbody", `^127.0.0.1\d+ (s|min) ago31.5 KiB$`)
 	if eval[bool](b, `document.title !== "quotaproxy" || document.images.length !== 1`) {
 		t.Error("a name was read as HTML")
 	}
@@ -111,6 +113,19 @@ func TestPage(t *testing.T) {
 	// A link opens a namespace, split by resource.
 	b.open(proxy.AdminURL + "/#group=namespaces/team-a")
 	b.expect("#resources td.name", "pods", "secrets")
+
+	// A writer is named by its field manager, and one that goes round the proxy is marked.
+	object := func(manager string) clientv3.Op {
+		return clientv3.OpPut("/registry/pods/team-a/web", `{"apiVersion":"v1","metadata":{"managedFields":[{"manager":"`+manager+`"}]}}`)
+	}
+	write(t, client, object(tag))
+	write(t, etcd.Client, object("argo"))
+	must(client.Grant(t.Context(), 600))
+	proxy.Usage()
+	b.refresh()
+	b.expect("#writers td.name", tag+"127.0.0.1", "argonot through this replica")
+	b.open(proxy.AdminURL + "/#group=")
+	b.expectMatch("#leases tbody", `^127.0.0.1.* ago1$`)
 	b.closeSheet()
 
 	b.click(`[data-state=warning]`)
@@ -136,7 +151,7 @@ func TestPage(t *testing.T) {
 	b.expect(names, "tenants/smallest", "tenants/small")
 	b.expectMatch(cell(1, "refusals"), `^1 refused.* ago, by max_bytes$`)
 	b.open(proxy.AdminURL + "/#group=tenants/smallest")
-	b.expectMatch("#detail-body", "(?s)Refusals1 since start.*No keys")
+	b.expectMatch("#detail-body", "(?s)Refusals1 in all.*No keys")
 	b.closeSheet()
 
 	b.prefer("light")
@@ -178,14 +193,15 @@ func TestATightEtcd(t *testing.T) {
 	}
 	b := startBrowser(t)
 	b.open(proxy.AdminURL)
-	b.expectMatch("#notice", "^etcd is tight, with .* of room: heavy groups are held back")
+	b.expectMatch("#notice", `^etcd is tight, with .* of room \(.*Writes of tenants/noisy are refused`)
 	b.expect(names, "tenants/noisy", "tenants/quiet", "tenants/gone")
 	b.expect("#groups tbody tr:first-child .badge", "heavy", "hard")
-	b.expectMatch(cell(1, "refusals"), `^1 refused.* ago, by database$`)
+	b.expectMatch(cell(1, "refusals"), `^1 refused.* ago, by the brake$`)
 	b.click("th[data-sort=history]")
 	b.expect(names, "tenants/noisy", "tenants/gone", "tenants/quiet")
 	b.click(cell(1, "name") + " a")
-	b.expectMatch("#detail-body", `History[\d.]+ MiBHeavy.*1 by database`)
+	b.expectMatch("#detail-body", `History[\d.]+ MiBHeavy.*1 by the brake`)
+	b.expectTrue(shown("History"))
 	b.expectClean(proxy.AdminURL)
 }
 
@@ -219,6 +235,11 @@ func TestTenThousandGroups(t *testing.T) {
 	b.expect(names, "tenants/n04321")
 	b.search("n")
 	b.expect("#count", "1–100 of 10,000 groups")
+	b.open(proxy.AdminURL + "/#page=99")
+	b.expect("#count", "9,801–9,900 of 10,000 groups")
+	b.click("#next")
+	b.expect("#count", "9,901–10,000 of 10,000 groups")
+	b.expectTrue(`document.activeElement.id === "next" && document.activeElement.matches(":enabled[aria-disabled=true]")`)
 	t.Logf("sorting and redrawing 10,000 groups took %.0f ms", eval[float64](b, `{
 		const start = performance.now();
 		document.querySelector("th[data-sort=bytes]").click();

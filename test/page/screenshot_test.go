@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -54,10 +55,12 @@ quotas:
 	for i := range rounds {
 		// The last of these are refused, which the page is checked for below.
 		_, _ = client.Do(t.Context(), sized(fmt.Sprintf("/registry/configmaps/ci-runners/job-%d", i), 36*kib))
-		write(t, client, sized("/registry/configmaps/search/index-state", (20+i%15*12)*kib))
+		object := `{"apiVersion":"v1","metadata":{"managedFields":[{"manager":"indexer"}]},"data":"%s"}`
+		write(t, client, clientv3.OpPut("/registry/configmaps/search/index-state", fmt.Sprintf(object, strings.Repeat("x", (20+i%15*12)*kib))))
 		write(t, client, sized(fmt.Sprintf("/registry/secrets/payments/receipt-%d", i), 8*kib))
 		must(client.Get(t.Context(), "/registry/secrets/payments/", clientv3.WithPrefix()))
 		if i%8 == 7 {
+			write(t, etcd.Client, sized("/registry/secrets/search/token", 2*kib))
 			must(client.Get(t.Context(), "/registry/pods/", clientv3.WithPrefix()))
 			write(t, client, sized(fmt.Sprintf("/registry/configmaps/monitoring/dashboard-%d", i), 90*kib))
 		}
@@ -68,8 +71,8 @@ quotas:
 	}
 	proxy.Usage()
 	b.refresh()
-	b.expectMatch(cell(2, "refusals"), `^\d+ warned.*by max_bytes$`)
-	b.expectMatch(cell(1, "refusals"), `^\d+ refused.*by max_bytes$`)
+	b.expectMatch(cell(1, "refusals"), `^\d+ warned.*by max_bytes$`)
+	b.expectMatch(cell(2, "refusals"), `^\d+ refused.*by max_bytes$`)
 	b.expectTrue(`{ const list = document.querySelector(".scroll"); innerWidth === 1280 && list.scrollWidth <= list.clientWidth }`)
 
 	save := func(name string, width, height int) {
@@ -88,12 +91,15 @@ quotas:
 	save("usage", 1360, 760)
 	save("usage-narrow", 400, 1400)
 	b.open(proxy.AdminURL + "/#columns=load")
-	b.expectMatch("#groups tfoot", "MiB")
+	b.expectMatch("#groups tbody", `in no one group\)[\d.]+/s`)
 	save("load", 1280, 760)
 	b.open(proxy.AdminURL + "/#group=namespaces/search")
-	b.expect("#hottest td.name", "/registry/configmaps/search/index-state")
+	b.expect("#hottest td.name", "/registry/configmaps/search/index-state", "/registry/secrets/search/token")
 	save("detail", 1200, 1300)
 	save("detail-narrow", 400, 1400)
+	b.open(proxy.AdminURL + "/#group=namespaces/payments")
+	b.expectMatch(".u-legend", "Key limit")
+	save("keys", 1200, 900)
 	b.open(proxy.AdminURL + "/#group=")
 	b.expectMatch("#hottest td.name", "index-state")
 	save("all-keys", 1200, 900)

@@ -51,6 +51,16 @@ func (b *browser) chartHas(variable string) (pixels int) {
 	return pixels
 }
 
+// legend finds a line's label in the chart's legend.
+func legend(label string) string {
+	return fmt.Sprintf(`[...document.querySelectorAll(".u-legend th")].find((th) => th.textContent === %q)`, label)
+}
+
+// shown is true while the chart draws a line.
+func shown(label string) string {
+	return legend(label) + `?.matches(":not(.u-off) > [aria-pressed=true]") === true`
+}
+
 func TestCharts(t *testing.T) {
 	t.Parallel()
 	b, proxy, client := visit(t, tenants, sized("/t/grows/a", 1024), sized("/t/still/a", 4096))
@@ -82,26 +92,43 @@ func TestCharts(t *testing.T) {
 		})
 	}
 
+	// The legend works by keyboard.
+	b.expectTrue("!(" + shown("History") + ")")
+	b.run(legend("History") + ".focus()")
+	b.key("Enter")
+	b.expectTrue(shown("History"))
+
 	// The chart follows the group, and a period that is chosen here holds for the list.
 	write(t, client, clientv3.OpDelete("/t/grows/b"))
 	proxy.Usage()
 	b.run(`const period = document.querySelector("#timeline .period"); period.value = "1h"; period.dispatchEvent(new Event("change"))`)
-	b.expectMatch(".u-legend", `Size2 KiB`)
+	b.expectMatch(".u-legend", `Size2 KiBPeak8 KiB`)
 	b.expectTrue(`performance.getEntriesByType("resource").some((r) => /timeline.*since=1h/.test(r.name))`)
 	b.closeSheet()
 	b.expectTrue(`location.hash === "#since=1h" && document.querySelector(".toolbar .period").value === "1h"`)
 
 	b.click("#file a")
 	b.expectMatch(".u-legend", `Live data6 KiB.*In use.*File.*Quota2 GiB`)
+	b.closeSheet()
+
+	// A file that is nearly full, but of free pages, calls for reclaiming and not for alarm.
+	// The proxy's answers are changed on their way, since this etcd's quota is 2 GiB.
+	b.run(`const real = fetch; window.fetch = async (...request) => new Response(JSON.stringify(await (await real(...request)).json(),
+		(name, value) => name === "database" ? {...value, bytes: 0.87 * value.quota_bytes, reclaimable_bytes: window.free} : value))`)
+	b.refresh()
+	b.expectMatch("#file.warning", "87% of its")
+	b.run(`window.free = 2 ** 30`)
+	b.refresh()
+	b.expectMatch("#file:not(.warning) .hint", "^1 GiB is free pages.*quotaproxy reclaim")
 	b.expectClean(proxy.AdminURL)
 }
 
 func TestARefusedTenantStandsOut(t *testing.T) {
 	b, proxy, client := visit(t, `
 quotas:
-  - {name: tenants, prefixes: ["/t/{tenant}/"], mode: hard, max_bytes: 10KiB, overrides: [{match: hasty, max_write_rate: 1KiB/h}]}
+  - {name: tenants, prefixes: ["/t/{tenant}/"], mode: hard, max_bytes: 10KiB, overrides: [{match: hasty, max_write_rate: 1KiB/h}, {match: over, mode: warn, max_keys: 1}]}
   - {name: all, prefixes: ["/t/"], mode: hard, max_bytes: 16KiB}
-`, sized("/t/fullest/a", 7000), sized("/t/hasty/a", 300), sized("/t/large/a", 200), sized("/t/enclosed/a", 100))
+`, sized("/t/fullest/a", 7000), sized("/t/hasty/a", 300), sized("/t/large/a", 200), sized("/t/enclosed/a", 100), sized("/t/over/a", 20))
 	refuse := func(op clientv3.Op) {
 		t.Helper()
 		var err error
@@ -115,26 +142,44 @@ quotas:
 	refuse(sized("/t/hasty/a", 900))
 	refuse(sized("/t/large/b", 20000))
 	refuse(sized("/t/enclosed/b", 9500))
+	write(t, client, sized("/t/over/b", 20))
+	proxy.Usage()
 	b.search("tenants/")
 	b.refresh()
-	b.expect(names, "tenants/hasty", "tenants/large", "tenants/enclosed", "tenants/fullest")
+	b.expect(names, "tenants/over", "tenants/hasty", "tenants/large", "tenants/enclosed", "tenants/fullest")
+	b.expect(".contributor a", "tenants/fullest", "tenants/hasty", "tenants/large", "tenants/enclosed", "tenants/over")
 	b.expect("#groups .refused td.name", "tenants/hasty", "tenants/large", "tenants/enclosed")
-	b.expectMatch(cell(1, "refusals"), `^1 refused\d+ s ago, by max_write_rate$`)
-	b.expectMatch(cell(2, "refusals"), `^1 refused\d+ s ago, by max_bytes$`)
-	b.expectMatch(cell(3, "refusals"), `refused\d+ s ago, by max_bytes of all$`)
+	b.expectMatch(cell(2, "refusals"), `^1 refused\d+ s ago, by max_write_rate$`)
+	b.expectMatch(cell(3, "refusals"), `^1 refused\d+ s ago, by max_bytes$`)
+	b.expectMatch(cell(4, "refusals"), `refused\d+ s ago, by max_bytes of all$`)
 	b.click("[data-state=ok]")
 	b.expect(names, "tenants/fullest")
 	b.click("[data-state=refused]")
 	b.expect(names, "tenants/hasty", "tenants/large", "tenants/enclosed")
+	b.click("[data-state=warned]")
+	b.expect(names, "tenants/over")
+
+	// The chart of a group that is full by its keys shows those.
+	b.click(names)
+	b.expectMatch(".u-legend", "Keys2Key limit1")
+	b.expectTrue(shown("Keys") + "&&" + shown("Key limit"))
+	b.closeSheet()
 	b.click(`[data-state=""]`)
+
+	// Fullness is nothing but that, and a third click leads back.
+	b.click("th[data-sort=fullness]")
+	b.expect(names, "tenants/over", "tenants/fullest", "tenants/hasty", "tenants/large", "tenants/enclosed")
+	b.click("th[data-sort=fullness]")
+	b.click("th[data-sort=fullness]")
+	b.expect("#order", "Those that need attention come first")
 
 	// No test can wait for a refusal to grow old, so the proxy's answers are aged on their way.
 	b.run(`const real = fetch; window.fetch = async (...request) => new Response(JSON.stringify(await (await real(...request)).json(),
 		(name, value) => name === "last_refusal" ? {...value, recent: false, seconds_ago: 3 * 3600} : value))`)
 	b.refresh()
-	b.expect(names, "tenants/fullest", "tenants/hasty", "tenants/large", "tenants/enclosed")
+	b.expect(names, "tenants/over", "tenants/fullest", "tenants/hasty", "tenants/large", "tenants/enclosed")
 	b.expect("#groups .refused")
-	b.expect(cell(2, "refusals")+" .quiet", "1 refused", "3 h ago, by max_write_rate")
+	b.expect(cell(3, "refusals")+" .quiet", "1 refused", "3 h ago, by max_write_rate")
 	b.expectClean(proxy.AdminURL)
 }
 
@@ -202,7 +247,7 @@ func TestWatchingOnly(t *testing.T) {
 	b.expect("#columns")
 	b.expectMatch(cell(1, "refusals"), `^1 would be refused\d+ s ago, by max_bytes$`)
 	b.click(names)
-	b.expectMatch("#detail-summary", "only watches.*Would be refused1 since start")
+	b.expectMatch("#detail-summary", "only watches.*Would be refused1 in all")
 	b.expectTrue(`!/\b(hard|warn|mode)\b/i.test(document.body.innerText)`)
 	b.expectClean("http://" + address)
 }

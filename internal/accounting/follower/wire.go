@@ -198,7 +198,9 @@ func (r *reply) decodeEvent(message []byte) accounting.Change {
 		case 1:
 			deleted = f.Varint == 1
 		case 2:
-			change = r.decodeKeyValue(f.Bytes)
+			if change = r.decodeKeyValue(f.Bytes); change.Object {
+				r.readManager(&change, f.Bytes)
+			}
 		}
 	}
 	if deleted {

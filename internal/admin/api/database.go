@@ -4,6 +4,8 @@ package api
 type Database struct {
 	Member string `json:"member,omitempty"` // empty for a snapshot
 	File
+	// ReclaimableBytes is File.Reclaimable.
+	ReclaimableBytes int64 `json:"reclaimable_bytes,omitempty"`
 	// Alarms are those raised on any member, such as NOSPACE. Each stops puts.
 	Alarms   []string  `json:"alarms,omitempty"`
 	Contents *Contents `json:"contents,omitempty"`
@@ -87,4 +89,14 @@ func (h HeldBack) Fate(hard bool) string {
 		return fate + "slowed"
 	}
 	return fate + "refused"
+}
+
+// Reclaimable returns the free pages of a file that is near its quota only because
+// of them, and otherwise 0.
+func (f File) Reclaimable() int64 {
+	const near = 0.8
+	if f.QuotaBytes == nil || f.InUseBytes == nil || Fraction(f.Bytes, f.QuotaBytes) < near || Fraction(*f.InUseBytes, f.QuotaBytes) >= near {
+		return 0
+	}
+	return f.Bytes - *f.InUseBytes
 }

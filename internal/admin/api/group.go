@@ -51,32 +51,29 @@ func Fraction(used int64, limit *int64) float64 {
 // History returns HistoryBytes, or 0 if that is not known.
 func (g Group) History() int64 { return *cmp.Or(g.HistoryBytes, new(int64)) }
 
-func (g Group) trouble() int {
-	switch r := g.LastRefusal; {
-	case g.Heavy:
-		return 3
-	case r == nil || !r.Recent:
-		return 0
-	case r.Warned:
-		return 1
-	}
-	return 2
+// troubled reports whether the group is full, or its calls wait, or lately did not fit.
+func (g Group) troubled() bool {
+	return g.Fullness() >= 1 || g.Load.Queued() > 0 || g.LastRefusal != nil && g.LastRefusal.Recent
 }
 
-// TroubledFirst is FullestFirst, with the groups in front that were lately refused.
+func (g Group) trouble() int {
+	switch {
+	case g.Heavy:
+		return 2
+	case g.troubled():
+		return 1
+	}
+	return 0
+}
+
+// TroubledFirst is FullestFirst, with heavy groups in front and then the troubled,
+// since they are held back however empty they are.
 func TroubledFirst(a, b Group) int {
 	return cmp.Or(cmp.Compare(b.trouble(), a.trouble()), FullestFirst(a, b))
 }
 
-// FullestFirst orders groups by fullness, then size, then name. Heavy groups
-// lead, since they are held back however empty they are.
+// FullestFirst orders groups by fullness, then size, then name.
 func FullestFirst(a, b Group) int {
-	switch {
-	case a.Heavy && !b.Heavy:
-		return -1
-	case b.Heavy && !a.Heavy:
-		return 1
-	}
 	return cmp.Or(cmp.Compare(b.Fullness(), a.Fullness()), cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Name, b.Name))
 }
 

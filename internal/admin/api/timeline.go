@@ -19,6 +19,7 @@ type Timeline struct {
 type Point struct {
 	Time         int64  `json:"time"` // Unix seconds
 	Bytes        int64  `json:"bytes"`
+	Keys         int64  `json:"keys"`
 	PeakBytes    int64  `json:"peak_bytes"` // the most since the point before
 	HistoryBytes int64  `json:"history_bytes"`
 	WrittenBytes uint64 `json:"written_bytes"` // a running total

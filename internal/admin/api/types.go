@@ -29,8 +29,10 @@ type Usage struct {
 	Brake   *Brake   `json:"brake,omitempty"`
 	// Reclaim is nil unless the proxy reclaims by itself.
 	Reclaim *Reclaim `json:"reclaim,omitempty"`
-	// SpanningReads is the reads that lie in no one group.
+	// SpanningReads is the calls and watches for ranges that lie in no one group.
 	SpanningReads Load `json:"spanning_reads,omitzero"`
+	// LoadSeconds is the period that rates cover, which begins no sooner than this run.
+	LoadSeconds int64 `json:"load_seconds,omitempty"`
 	// WatchedSeconds is how far back the proxy's memory goes, and UnwatchedSeconds
 	// how much of that time the proxy was down or could not follow etcd.
 	WatchedSeconds   int64 `json:"watched_seconds,omitempty"`
@@ -43,7 +45,7 @@ type Usage struct {
 	GrowthSeconds int64   `json:"growth_seconds,omitempty"`
 	Groups        []Group `json:"groups"`
 	// EmptyGroups hold no key, so a scan would not find them, but they have history,
-	// or a min_bytes, or were written to lately, or they have a stored override and were asked for by name.
+	// or a min_bytes, or were used lately, or they have a stored override and were asked for by name.
 	EmptyGroups []Group `json:"empty_groups,omitempty"`
 	// PseudoGroups are how the brake weighs the keys that are in no group.
 	PseudoGroups []Group `json:"pseudo_groups,omitempty"`
@@ -76,6 +78,8 @@ type RuleSum struct {
 	Bytes           int64  `json:"bytes"`
 	UnlimitedGroups int    `json:"unlimited_groups"`
 	Within          string `json:"within,omitempty"` // the rule that is counted instead
+	// Encloses names the rules whose keys are all this rule's too.
+	Encloses []string `json:"encloses,omitempty"`
 }
 
 // Group is one group's usage and limits. A nil limit is no limit.
@@ -132,21 +136,6 @@ type Group struct {
 	Namespaces []Part `json:"namespaces,omitempty"`
 }
 
-// Load is what calls through this replica have asked of etcd since it started.
-type Load struct {
-	Requests       uint64 `json:"requests"`
-	ReadBytes      uint64 `json:"read_bytes"`
-	SentBytes      uint64 `json:"sent_bytes,omitempty"` // through raft, stored or not
-	Watchers       int64  `json:"watchers,omitempty"`
-	RefusedWatches uint64 `json:"refused_watches,omitempty"` // in warn mode, those that would have been
-	// AutoSeats is how many seats the proxy gives the group now, if it holds it back.
-	AutoSeats     int64   `json:"auto_seats,omitempty"`
-	SeatsInUse    int64   `json:"seats_in_use,omitempty"`
-	Waiting       int     `json:"waiting,omitempty"`
-	Waits         uint64  `json:"waits,omitempty"` // in warn mode, the calls that would have waited
-	WaitedSeconds float64 `json:"waited_seconds,omitempty"`
-}
-
 // Seats returns how many seats the group has now, or 0 for no limit.
 func (g *Group) Seats() int64 {
 	if g.MaxConcurrency != nil {
@@ -160,6 +149,9 @@ type Violations struct {
 	Warned   uint64 `json:"warned"`
 	Rejected uint64 `json:"rejected"`
 }
+
+// BrakeLimit is the Limit of the brake's refusals.
+const BrakeLimit = "database"
 
 // Refusal is the last write to a group that did not fit.
 type Refusal struct {
@@ -181,32 +173,6 @@ type Rate struct {
 type Part struct {
 	Name string `json:"name"`
 	Amount
-}
-
-// Top is the answer of /api/v1/top.
-type Top struct {
-	Largest []KeySize   `json:"largest"`
-	Hottest []KeyWrites `json:"hottest"`
-	// WrittenBytes is all that was written, to the hottest keys and to the others.
-	WrittenBytes uint64 `json:"written_bytes,omitempty"`
-}
-
-// KeySize is a key and its size.
-type KeySize struct {
-	Key      string `json:"key"`
-	ShortKey string `json:"short_key,omitempty"` // like a Group's ShortName
-	Bytes    int64  `json:"bytes"`
-}
-
-// KeyWrites is what was written to a key.
-type KeyWrites struct {
-	Key          string `json:"key"`
-	ShortKey     string `json:"short_key,omitempty"`
-	Writes       uint64 `json:"writes"`
-	WrittenBytes uint64 `json:"written_bytes"`
-	// Estimate says that earlier writes may have gone uncounted, so that both
-	// figures are lower bounds.
-	Estimate bool `json:"estimate,omitempty"`
 }
 
 // Explanation is the answer of /api/v1/explain.

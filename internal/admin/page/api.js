@@ -22,10 +22,16 @@ export async function getUsage(query, signal) {
   const usage = await get("usage", query, signal);
   for (const g of usage.pseudo_groups ?? []) g.pseudo = true;
   usage.all = usage.groups.concat(usage.empty_groups ?? [], usage.pseudo_groups ?? []);
-  for (const g of usage.all) {
+  // It is a row of the load's columns, though no group.
+  usage.spanning = {name: "(in no one group)", spanning: true, bytes: 0, keys: 0, max_bytes: null, max_keys: null, load: usage.spanning_reads};
+  for (const g of [...usage.all, usage.spanning]) {
     g.fullness = Math.max(fraction(g.bytes, g.max_bytes), fraction(g.keys, g.max_keys));
     Object.assign(g, g.load);
-    g.refused = Boolean(g.last_refusal?.recent);
+    ({requests: g.request_rate = 0, read_bytes: g.read_rate = 0, sent_bytes: g.sent_rate = 0} = g.per_second ?? {});
+    g.queued = Object.values(g.queues ?? {}).reduce((sum, queue) => sum + queue.waiting, 0);
+    // What became of its last write that did not fit, if that was lately.
+    g.lately = g.last_refusal?.recent ? g.last_refusal.warned ? "warned" : "refused" : "";
+    g.troubled = Boolean(g.lately || g.queued || g.fullness >= 1);
   }
   usage.named = new Map(usage.all.map((g) => [g.name, g]));
   return usage;

@@ -1,7 +1,7 @@
 // The sheet's chart, drawn by uPlot.
 
 import {byId} from "./dom.js";
-import {size} from "./format.js";
+import {count, fraction, plural, size} from "./format.js";
 
 const frame = byId("chart");
 const height = 220;
@@ -13,19 +13,23 @@ const color = (name) => () => getComputedStyle(frame).getPropertyValue(`--${name
 let plot;
 let plotted; // what plot was made for
 
-// A value holds until the next point, but a peak was reached since the point before.
-function lines(points, limit) {
+// A value holds until the next point. A peak came and went just before its point, so it is a dot.
+function lines(points, limit, g) {
   const field = (name) => points.map((p) => p[name] ?? null);
   const whole = points.some((p) => p.file_bytes);
+  const peaks = points.map((p, i) => p.peak_bytes > Math.max(p.bytes, points[i - 1]?.bytes ?? 0) ? p.peak_bytes : null);
+  const byKeys = Boolean(g) && fraction(g.keys, g.max_keys) > fraction(g.bytes, g.max_bytes);
   return [
     {label: whole ? "Live data" : "Size", hue: "live", filled: true, values: field("bytes")},
-    {label: "Peak", hue: "live", dash: [2, 3], width: 1, align: -1, values: field("peak_bytes"), overall: (peaks) => Math.max(...peaks)},
-    // History does not count toward a group's limit, and can dwarf it.
-    {label: "History", hue: "history", show: whole || !limit, values: field("history_bytes")},
+    {label: "Peak", hue: "live", dots: true, values: peaks, overall: (data) => Math.max(...data[1], ...data[2])},
+    // History does not count toward a group's limit, and can dwarf it. But it is what makes a group heavy.
+    {label: "History", hue: "history", show: whole || !limit || Boolean(g?.heavy), values: field("history_bytes")},
     whole && {label: "In use", hue: "overhead", values: field("in_use_bytes")},
     whole && {label: "File", hue: "quiet", values: field("file_bytes")},
     {label: "Written", hue: "warning", show: false, values: points.map((p) => p.written_bytes - points[0].written_bytes)},
-    limit && {label: limit.label, hue: "exceeded", dash: [6, 4], width: 1.5, show: limit.show, values: points.map(() => limit.bytes)},
+    limit && {label: limit.label, hue: "exceeded", dash: [6, 4], width: 1.5, show: limit.show ?? !byKeys, values: points.map(() => limit.bytes)},
+    g?.max_keys != null && {label: "Keys", hue: "overhead", keys: true, show: byKeys, values: field("keys")},
+    g?.max_keys != null && {label: "Key limit", hue: "exceeded", keys: true, dash: [2, 3], width: 1.5, show: byKeys, values: points.map(() => g.max_keys)},
   ].filter(Boolean);
 }
 
@@ -38,35 +42,56 @@ function times(u, ticks, axis, space, step) {
   return ticks.map((time) => format.format(time * 1000));
 }
 
+// uPlot's legend takes only clicks.
+function makeLegendOperable(u) {
+  u.root.querySelectorAll(".u-legend .u-series th").forEach((label, i) => {
+    if (i === 0) return; // the time
+    Object.assign(label, {tabIndex: 0, role: "button", ariaPressed: u.series[i].show});
+    label.onkeydown = (event) => {
+      if (event.key !== "Enter" && event.key !== " ") return;
+      event.preventDefault();
+      u.setSeries(i, {show: !u.series[i].show});
+    };
+  });
+}
+
 function options(drawn) {
   const axis = {stroke: color("quiet"), font: "12px system-ui, sans-serif", grid: {stroke: color("line"), width: 1}, ticks: {show: false}};
   // With the pointer elsewhere, the legend gives the latest values, and the highest peak.
   const value = (u, bytes, series, index) => {
-    const {overall = (values) => values.at(-1)} = drawn[series - 1];
-    const shown = index === null ? overall(u.data[series]) : bytes;
-    return shown === null ? "–" : size(shown);
+    const {keys, overall = (data) => data[series].at(-1)} = drawn[series - 1];
+    const shown = index === null ? overall(u.data) : bytes;
+    return shown === null ? "–" : (keys ? count : size)(shown);
   };
+  // The two scales end at different heights, or a line at its most would hide the other's.
+  const upTo = (headroom) => ({range: (_, low, high) => high === null ? [null, null] : [0, Math.max(high * headroom, 4)]});
+  const hasKeys = drawn.some((line) => line.keys);
   return {
     width: frame.clientWidth, height, padding: [8, 36, 0, 0],
     cursor: {y: false, drag: {x: false}, points: {show: false}},
-    legend: {markers: {stroke: (_, i) => `var(--${drawn[i - 1].hue})`, fill: () => null, dash: (_, i) => drawn[i - 1].dash ? "dashed" : "solid"}},
-    scales: {y: {range: (_, low, high) => [0, Math.max(high * 1.08, 4)]}},
-    axes: [{...axis, size: 28, space: 100, values: times}, {...axis, size: 68, incrs: powersOfTwo, values: (_, ticks) => ticks.map(size)}],
+    legend: {markers: {stroke: (_, i) => `var(--${drawn[i - 1].hue})`, fill: () => null, dash: (_, i) => drawn[i - 1].dots ? "dotted" : drawn[i - 1].dash ? "dashed" : "solid"}},
+    scales: {y: upTo(hasKeys ? 1.3 : 1.08), keys: upTo(1.08)},
+    hooks: {ready: [makeLegendOperable], setSeries: [makeLegendOperable]},
+    axes: [
+      {...axis, size: 28, space: 100, values: times},
+      {...axis, size: 68, incrs: powersOfTwo, values: (_, ticks) => ticks.map(size)},
+      ...(hasKeys ? [{...axis, scale: "keys", side: 1, size: 80, grid: {show: false}, values: (_, ticks) => ticks.map((n) => Number.isInteger(n) ? plural(n, "key") : "")}] : []),
+    ],
     series: [
       {label: "At", value: (_, time) => time === null ? "now" : new Date(time * 1000).toLocaleString()},
-      ...drawn.map(({label, hue, filled, dash, width = 2, align = 1, show = true}) => ({
+      ...drawn.map(({label, hue, filled, dash, dots, keys, width = 2, show = true}) => ({
         label, dash, width, show, value, stroke: color(hue), fill: filled ? color("area") : undefined,
-        points: {show: false}, paths: uPlot.paths.stepped({align}),
+        scale: keys ? "keys" : "y", points: {show: Boolean(dots), size: 7, fill: color(hue)}, paths: dots ? () => null : uPlot.paths.stepped({align: 1}),
       })),
     ],
   };
 }
 
-// The limit, if there is one, is {label, bytes, show}.
-export function showChart(name, points, limit) {
-  const drawn = lines(points, limit);
+// The limit, if there is one, is {label, bytes, show}. For all keys there is no group g.
+export function showChart(name, points, limit, g) {
+  const drawn = lines(points, limit, g);
   const data = [points.map((p) => p.time), ...drawn.map((line) => line.values)];
-  const subject = JSON.stringify([name, drawn.map((line) => line.label)]);
+  const subject = JSON.stringify([name, g?.heavy, drawn.map((line) => line.label)]);
   // Keeping the plot keeps the lines that the reader has turned on or off.
   if (subject === plotted) return plot.setData(data);
   plot?.destroy();

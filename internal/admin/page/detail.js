@@ -1,9 +1,10 @@
 // What the sheet says of one group, of a rule's groups, and of keys.
 
-import {columns, sorted} from "./columns.js";
+import {byAttention, sorted} from "./columns.js";
 import {attributed, el, keyed} from "./dom.js";
 import {change, count, duration, fraction, percent, plural, size} from "./format.js";
-import {bar, gauge, groupLink, lastRefusal, link, tile, waits, warnedWord} from "./parts.js";
+import {loadTiles} from "./load.js";
+import {bar, gauge, groupLink, lastRefusal, limitName, link, tile, warnedWord} from "./parts.js";
 
 const mostGroups = 20;
 
@@ -17,24 +18,11 @@ function limitTile(title, used, limit, format, state, ...notes) {
 
 function refusalsTile(g, usage) {
   const last = g.last_refusal && lastRefusal(g, usage);
-  const limits = Object.entries(g.by_limit ?? {}).map(([limit, n]) => `${count(n.rejected + n.warned)} by ${limit}`);
-  return tile(usage.watch_only ? "Would be refused" : "Refusals", count(usage.watch_only ? g.warned : g.rejected), "since start",
+  const limits = Object.entries(g.by_limit ?? {}).map(([limit, n]) => `${count(n.rejected + n.warned)} by ${limitName(limit)}`);
+  return tile(usage.watch_only ? "Would be refused" : "Refusals", count(usage.watch_only ? g.warned : g.rejected), "in all",
     last && el("p", last.tone, `Last ${last.when}, ${last.by}`),
     !usage.watch_only && g.warned && `${count(g.warned)} ${warnedWord(usage)}`, limits.join(", "),
     g.paced && `${plural(g.paced, "write")} ${usage.brake.mode === "hard" ? "paced" : "would be paced"}`);
-}
-
-function loadTiles(g) {
-  const seats = g.max_concurrency ?? g.auto_seats;
-  return [
-    tile("Requests", count(g.requests ?? 0), "since start"),
-    tile("Read", size(g.read_bytes ?? 0), "since start"),
-    (g.watchers || g.max_watchers != null) && tile("Watchers", count(g.watchers ?? 0), g.max_watchers != null && `of ${count(g.max_watchers)}`,
-      g.refused_watches && `${count(g.refused_watches)} ${g.mode === "hard" ? "refused" : "would be refused"}`),
-    (seats || g.waits) && tile("Seats in use", count(g.seats_in_use ?? 0), seats ? `of ${count(seats)}` : "not held back now",
-      g.waiting && el("p", "warning ink", `${count(g.waiting)} waiting now`),
-      g.waits && `${waits(g)}${g.waited_seconds ? `, ${duration(g.waited_seconds)} in all` : ""}`),
-  ];
 }
 
 export function groupTiles(g, usage) {
@@ -50,7 +38,7 @@ export function groupTiles(g, usage) {
     tile("History", size(g.history_bytes), "", g.heavy && el("p", "exceeded ink", "Heavy: it has taken more than the room that is left")),
     tile("Written", size(g.period_written_bytes ?? 0), period, rate && `Budget: ${size(rate.bytes)} per ${duration(rate.per_seconds)}`),
     refusalsTile(g, usage),
-    ...(usage.watch_only ? [] : loadTiles(g)),
+    ...(usage.watch_only ? [] : loadTiles(g, usage)),
   ];
 }
 
@@ -79,7 +67,7 @@ function bars(items, field) {
 }
 
 export function groupsSection(name, groups) {
-  const rows = sorted(groups, columns.fullness).slice(0, mostGroups).map((g) => [g.name, groupLink(g), gauge(g), count(g.keys), size(g.bytes)]);
+  const rows = sorted(groups, byAttention).slice(0, mostGroups).map((g) => [g.name, groupLink(g), gauge(g), count(g.keys), size(g.bytes)]);
   return section("members", plural(groups.length, "group"), ["Group", "Keys", "Size"], rows,
     groups.length === 0 ? "No key matches this rule yet." : link("Show them all in the list", {search: `${name}/`, state: "", page: "1"}));
 }
@@ -97,15 +85,39 @@ export function partsSection(heading, parts) {
     parts.map((part) => [part.name, part.name, draw(part), count(part.keys), size(part.bytes)]));
 }
 
-export function keySections({largest, hottest}) {
+function writerName(w, usage) {
+  const client = w.elsewhere ? usage.watch_only ? "a client of etcd" : "not through this replica" :
+    [w.address, w.certificate && `certificate ${w.certificate}`, w.user && `user ${w.user}`].filter(Boolean).join(", ");
+  const tone = w.elsewhere && !usage.watch_only ? "warning ink" : w.manager ? "quiet" : "";
+  return el("div", "", w.manager && el("div", "", w.manager), el("div", tone, client));
+}
+
+function writerSections({writers = [], leases = []}, usage) {
+  const rows = (list, field, ...figures) => {
+    const draw = bars(list, field);
+    return list.map((w) => [JSON.stringify([w.address, w.certificate, w.user, w.manager]), writerName(w, usage), draw(w),
+      `${duration(w.seconds_ago)} ago`, ...figures.map((figure) => `${w.estimate ? "≈ " : ""}${figure(w)}`)]);
+  };
+  const writes = (w) => count(w.writes);
+  return [
+    section("writers", "Who writes", ["Writer", "Last", "Writes", "Written"], rows(writers, "written_bytes", writes, (w) => size(w.written_bytes)),
+      `${writers.length ? "In" : "Nobody, in"} the last 5 to 10 minutes.${writers.some((w) => w.estimate) ? " A figure with ≈ is an estimate." : ""}`),
+    leases.length > 0 && section("leases", "Who is granted leases", ["Client", "Last", "Leases"], rows(leases, "writes", writes), "Through this replica, in the last 5 to 10 minutes."),
+  ];
+}
+
+export function keySections(top, usage) {
+  const {largest, hottest} = top;
+  const running = `in the ${duration(top.running_seconds)} since the proxy started`;
   const [drawSize, drawWritten] = [bars(largest, "bytes"), bars(hottest, "written_bytes")];
   const atLeast = (k, text) => k.estimate ? `≥ ${text}` : text;
   return [
+    ...writerSections(top, usage),
     section("largest", "Largest keys", ["Key", "Size"],
       largest.map((k) => [k.key, k.short_key ?? k.key, drawSize(k), size(k.bytes)]), largest.length === 0 && "No keys."),
     section("hottest", "Most rewritten keys", ["Key", "Writes", "Written"],
       hottest.map((k) => [k.key, k.short_key ?? k.key, drawWritten(k), atLeast(k, count(k.writes)), atLeast(k, size(k.written_bytes))]),
-      hottest.length === 0 ? "No key has been rewritten since the proxy started." :
-        hottest.some((k) => k.estimate) && "A figure with ≥ is an estimate: the key was written at least that much."),
+      hottest.length === 0 ? `No key has been rewritten ${running}.` :
+        `Counted ${running}.${hottest.some((k) => k.estimate) ? " A figure with ≥ is an estimate: the key was written at least that much." : ""}`),
   ];
 }

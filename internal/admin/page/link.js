@@ -1,7 +1,7 @@
 // What the reader has chosen. It lives in the link, after the "#", so that it
 // survives a reload and can be sent to someone.
 
-const defaults = {search: "", state: "", columns: "space", sort: "", reversed: "", since: "24h", page: "1"};
+const defaults = {search: "", state: "", columns: "space", sort: "", reversed: "", since: "", page: "1"};
 
 // Either of these opens the sheet: "group" for a name, or for all keys if it is empty.
 const noSheet = {group: undefined, rules: undefined};
@@ -20,6 +20,8 @@ function spell(choices) {
 }
 
 export const view = parse(location.href);
+// Until a period is chosen, load is about now, and space about the day.
+export const period = () => view.since || (view.columns === "load" ? "5m" : "24h");
 export const hasSheet = (choices) => choices.group !== undefined || choices.rules !== undefined;
 export const linkTo = (changes) => spell({...view, ...noSheet, ...changes});
 

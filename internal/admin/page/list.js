@@ -1,7 +1,7 @@
 // The list of groups. All are searched and sorted, but only one page of them is
 // in the document, which is what keeps 10,000 quick.
 
-import {columnSets, columns, sorted} from "./columns.js";
+import {byAttention, columnSets, columns, sorted} from "./columns.js";
 import {attributed, byId, el, keyed, show} from "./dom.js";
 import {count, plural} from "./format.js";
 import {choose, hasSheet, linkTo, onChange, view} from "./link.js";
@@ -13,10 +13,12 @@ const box = byId("search");
 
 const states = new Map([
   ["", () => true],
-  ["refused", (g) => g.refused],
+  ["refused", (g) => g.lately === "refused"],
+  ["warned", (g) => g.lately === "warned"],
+  ["waiting", (g) => g.queued > 0],
   ["exceeded", (g) => g.state === "exceeded"],
   ["warning", (g) => g.state === "warning"],
-  ["ok", (g) => g.state === "ok" && !g.refused && !g.heavy],
+  ["ok", (g) => g.state === "ok" && !g.troubled && !g.heavy],
 ]);
 
 let usage;
@@ -25,7 +27,7 @@ let listed = [];
 // A link may hold anything, so each choice has a fallback.
 // A proxy that only watches sees no calls.
 const setId = () => view.columns === "load" && !usage.watch_only ? "load" : "space";
-const sortId = () => columnSets[setId()].includes(view.sort) ? view.sort : columnSets[setId()][2];
+const sortId = () => columnSets[setId()].includes(view.sort) ? view.sort : {load: "requests"}[setId()];
 const stateId = () => states.has(view.state) ? view.state : "";
 const pageNumber = () => Math.max(1, Math.min(parseInt(view.page) || 1, Math.ceil(listed.length / pageSize)));
 
@@ -38,12 +40,7 @@ function heading(id) {
 
 function row(g, ids) {
   const cells = ids.map((id) => attributed(el("td", columns[id].className ?? "number", ...columns[id].cell(g, usage)), {"data-column": id}));
-  return keyed(g.name, el("tr", g.refused && (g.last_refusal.warned ? "warned" : "refused"), ...cells));
-}
-
-function spanningRow(ids) {
-  const figures = (id) => ["requests", "read", "watchers"].includes(id) ? columns[id].cell(usage.spanning_reads ?? {}) : [];
-  return el("tr", "", el("th", "name", "Reads in no one group"), ...ids.slice(1).map((id) => el("td", "number", ...figures(id))));
+  return keyed(g.name, el("tr", g.lately, ...cells));
 }
 
 function whyEmpty(pending) {
@@ -59,27 +56,33 @@ function draw() {
   const {found, pending, problem} = search(usage);
   for (const button of byId("states").children) {
     button.setAttribute("aria-pressed", button.dataset.state === stateId());
-    show(button.lastElementChild, count(found.filter(states.get(button.dataset.state)).length));
+    const n = found.filter(states.get(button.dataset.state)).length;
+    show(button.lastElementChild, count(n));
+    // The rarer states take room in the toolbar only when there are any.
+    const rare = ["waiting", usage.watch_only ? "refused" : "warned"].includes(button.dataset.state);
+    button.hidden = rare && n === 0 && button.dataset.state !== stateId() && button !== document.activeElement;
   }
   byId("columns").hidden = Boolean(usage.watch_only);
   for (const button of byId("columns").children) button.setAttribute("aria-pressed", button.dataset.columns === setId());
-  show(byId("refused-label"), usage.watch_only ? "Would be refused" : "Refused");
+  show(byId("warned-label"), usage.watch_only ? "Would be refused" : "Warned");
 
-  listed = sorted(found.filter(states.get(stateId())), columns[sortId()], view.reversed);
+  const spanning = setId() === "load" && !view.search && !stateId() ? [usage.spanning] : [];
+  listed = sorted(found.filter(states.get(stateId())).concat(spanning), columns[sortId()] ?? byAttention, sortId() && view.reversed);
   const first = (pageNumber() - 1) * pageSize;
   const page = listed.slice(first, first + pageSize);
   const ids = columnSets[setId()].filter((id) => id !== "mode" || !usage.watch_only);
   const focused = table.contains(document.activeElement);
   show(table.tHead, el("tr", "", ...ids.map(heading)));
   show(table.tBodies[0], ...page.map((g) => row(g, ids)));
-  show(table.tFoot, setId() === "load" && spanningRow(ids));
   // If the row with the focus has left the page, the keyboard goes on from the table.
   if (focused && !table.contains(document.activeElement)) table.focus({preventScroll: true});
 
-  show(byId("count"), page.length ? `${count(first + 1)}–${count(first + page.length)} of ${plural(listed.length, "group")}` : whyEmpty(pending),
+  show(byId("count"), page.length ? `${count(first + 1)}–${count(first + page.length)} of ${plural(listed.length, spanning.length ? "row" : "group")}` : whyEmpty(pending),
     problem && ` (Only names were searched: ${problem})`);
-  byId("previous").disabled = first === 0;
-  byId("next").disabled = first + page.length === listed.length;
+  // A button that is really disabled would drop the focus.
+  byId("previous").ariaDisabled = first === 0;
+  byId("next").ariaDisabled = first + page.length === listed.length;
+  byId("order").hidden = Boolean(sortId()) || listed.length < 2;
   byId("previous").hidden = byId("next").hidden = listed.length <= pageSize;
   if (!pending) openEntered();
 }
@@ -101,7 +104,8 @@ export function showList(latestUsage) {
   if (view.search) searchKeys();
 }
 
-function turnPage(step) {
+function turnPage(button, step) {
+  if (button.ariaDisabled === "true") return;
   choose({page: String(pageNumber() + step)});
   box.scrollIntoView({block: "center"});
 }
@@ -112,7 +116,10 @@ onChange((changed) => {
 });
 table.tHead.addEventListener("click", ({target}) => {
   const sort = target.closest("th")?.dataset.sort;
-  if (sort) choose({sort, reversed: sort === sortId() && !view.reversed ? "true" : "", page: "1"});
+  if (!sort) return;
+  // A third click leads back to the first order.
+  const again = sort === sortId();
+  choose({sort: again && view.reversed ? "" : sort, reversed: again && !view.reversed ? "true" : "", page: "1"});
 });
 for (const button of byId("states").children) {
   button.addEventListener("click", () => choose({state: button.dataset.state, page: "1"}));
@@ -126,8 +133,8 @@ box.addEventListener("keydown", (event) => {
   entered = view.search;
   draw();
 });
-byId("previous").addEventListener("click", () => turnPage(-1));
-byId("next").addEventListener("click", () => turnPage(1));
+byId("previous").addEventListener("click", ({target}) => turnPage(target, -1));
+byId("next").addEventListener("click", ({target}) => turnPage(target, 1));
 addEventListener("keydown", (event) => {
   if (event.key === "/" && event.target !== box && !hasSheet(view)) {
     event.preventDefault();

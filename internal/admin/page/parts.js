@@ -1,7 +1,7 @@
 // The elements that the list, the totals and the sheet share.
 
 import {attributed, el, keyed} from "./dom.js";
-import {duration, percent, plural, size} from "./format.js";
+import {duration, percent, size} from "./format.js";
 import {linkTo} from "./link.js";
 
 export const quiet = (text) => el("span", "quiet", text);
@@ -10,6 +10,7 @@ export const link = (text, changes) => attributed(el("a", "", text), {href: link
 
 // A name that must wrap does so after its rule.
 export function groupLink(g) {
+  if (g.spanning) return attributed(quiet(g.name), {title: "Calls and watches for ranges that no one group contains"});
   const [, rule, rest] = (g.short_name ?? g.name).match(/^([^/]*\/?)(.*)$/s);
   return attributed(el("a", "", rule, el("wbr"), rest), {href: linkTo({group: g.name})});
 }
@@ -50,18 +51,18 @@ export function sparkline(g) {
   return image;
 }
 
+export const limitName = (limit) => limit === "database" ? "the brake" : limit;
+
 // LastRefusal says when a write of the group last did not fit, and whose limit was in the way.
 export function lastRefusal(g, usage) {
   const {seconds_ago: ago = 0, limit, group, warned} = g.last_refusal;
   const other = group && group !== g.name && (usage.named.get(group)?.short_name ?? group);
   return {
-    tone: !g.refused ? "quiet" : warned ? "warning ink" : "exceeded ink",
+    tone: !g.lately ? "quiet" : warned ? "warning ink" : "exceeded ink",
     when: `${duration(ago)} ago`,
-    by: `by ${limit}${other ? ` of ${other}` : ""}`,
+    by: `by ${limitName(limit)}${other && limit !== "database" ? ` of ${other}` : ""}`,
   };
 }
-
-export const waits = (g) => `${plural(g.waits, "call")} ${g.mode === "hard" || g.waited_seconds ? "waited" : "would have waited"}`;
 
 // A warned write is one that hard mode would have refused. A proxy that only watches has no modes.
 export const warnedWord = (usage) => usage.watch_only ? "would be refused" : "warned";

@@ -30,7 +30,8 @@ export function search(usage) {
   const text = typed();
   if (!text) {
     // A cluster has dozens of pseudo-groups, so they are listed only when they matter.
-    const matters = (g) => g.heavy || g.last_refusal || g.paced || g.history_bytes > usage.history.bytes / 10;
+    const matters = (g) => g.heavy || g.last_refusal || g.paced || g.queued || g.history_bytes > usage.history.bytes / 10 ||
+      view.columns === "load" && (g.request_rate || g.read_rate || g.watchers);
     return {found: usage.all.filter((g) => !g.pseudo || matters(g))};
   }
   const folded = text.toLowerCase();

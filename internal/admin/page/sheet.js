@@ -4,7 +4,7 @@ import {Answered, get, getUsage, latest} from "./api.js";
 import {showChart} from "./chart.js";
 import {about, groupTiles, groupsSection, keySections, partsSection, rulesSection} from "./detail.js";
 import {byId, el, released, show} from "./dom.js";
-import {hasSheet, leaveSheet, onChange, view} from "./link.js";
+import {hasSheet, leaveSheet, onChange, period, view} from "./link.js";
 
 const dialog = byId("detail");
 const [summary, timeline, parts, keys] = ["detail-summary", "timeline", "detail-parts", "detail-keys"].map(byId);
@@ -29,7 +29,7 @@ function drawTimeline({points}, g) {
   const {bytes: file, quota_bytes: quota} = usage.database ?? {};
   // A quota that is far off would flatten every other line.
   const limit = g ? g.max_bytes !== null && {label: "Limit", bytes: g.max_bytes} : quota && {label: "Quota", bytes: quota, show: file > quota / 4};
-  showChart(view.group, points, limit);
+  showChart(view.group, points, limit, g);
   return [];
 }
 
@@ -40,7 +40,7 @@ const load = latest(async (signal) => {
     show(summary, rulesSection(usage));
     return;
   }
-  const {group: name, since} = view;
+  const [name, since] = [view.group, period()];
   const g = usage.named.get(name);
   const below = usage.all.filter((other) => other.name.startsWith(`${name}/`));
   const isRule = usage.limits.rules.some((rule) => rule.name === name);
@@ -67,7 +67,7 @@ const load = latest(async (signal) => {
   }
   if (g || !name) requests.push(fill(byId("timeline-problem"), get("timeline", {group: name, since}, signal), (answer) => drawTimeline(answer, g), signal));
   else timeline.hidden = true;
-  if (g || !name || below.length > 0) requests.push(fill(keys, get("top", {group: name}, signal), keySections, signal));
+  if (g || !name || below.length > 0) requests.push(fill(keys, get("top", {group: name}, signal), (top) => keySections(top, usage), signal));
   else show(keys);
 
   loading = true;

@@ -36,13 +36,25 @@ function fileTile(usage) {
     el("div", "legend", ...parts.map((part) =>
       el("div", part.id, el("span", "swatch"), el("span", "", part.title), el("span", "number", size(part.bytes)), quiet(part.note)))));
   element.firstChild.append(link("Over time", {group: ""}));
-  if (full >= 0.8 || brake.tight) element.classList.add(full >= 1 ? "exceeded" : "warning");
+  if (db?.reclaimable_bytes) element.append(el("p", "hint", `${size(db.reclaimable_bytes)} is free pages, which etcd can use again. `, el("code", "", "quotaproxy reclaim"), " shrinks the file."));
+  if (full >= 1 || full >= 0.8 && !db.reclaimable_bytes || brake.tight) element.classList.add(full >= 1 ? "exceeded" : "warning");
   return attributed(element, {id: "file"});
 }
 
+const weight = (g) => g.bytes + g.history_bytes;
+const ruleOf = (g) => g.name.split("/", 1)[0];
+
+// MereSums returns the rules most of whose weight is that of rules within them, whose groups say more.
+function mereSums({all, limits: {rules}}) {
+  const weights = new Map();
+  for (const g of all) weights.set(ruleOf(g), (weights.get(ruleOf(g)) ?? 0) + weight(g));
+  const within = (rule) => (rule.encloses ?? []).reduce((sum, inner) => sum + (weights.get(inner) ?? 0), 0);
+  return new Set(rules.filter((rule) => within(rule) > weights.get(rule.name) / 2).map((rule) => rule.name));
+}
+
 function contributorsTile(usage) {
-  const weight = (g) => g.bytes + g.history_bytes;
-  const largest = usage.all.filter(weight).sort((a, b) => weight(b) - weight(a)).slice(0, contributors);
+  const sums = mereSums(usage);
+  const largest = usage.all.filter((g) => weight(g) && !sums.has(ruleOf(g))).sort((a, b) => weight(b) - weight(a)).slice(0, contributors);
   const rows = largest.map((g) => keyed(g.name, el("div", "contributor",
     el("span", "name", groupLink(g)), el("span", "number", size(weight(g))),
     stack(["live", g.bytes / weight(largest[0])], ...(g.history_bytes ? [["history", g.history_bytes / weight(largest[0])]] : [])))));
@@ -62,8 +74,8 @@ function limitsTile({limits: {bytes, unlimited_groups: unlimited}, database: db,
 
 function refusalsTile(usage) {
   const sum = (field) => count(usage.all.reduce((n, g) => n + g[field], 0));
-  if (usage.watch_only) return tile("Would be refused", sum("warned"), "since start", "Nothing is enforced");
-  return tile("Refusals", sum("rejected"), "since start", `${sum("warned")} more passed in warn mode`, `The brake is in ${usage.brake.mode} mode`);
+  if (usage.watch_only) return tile("Would be refused", sum("warned"), "in all", "Nothing is enforced");
+  return tile("Refusals", sum("rejected"), "in all", `${sum("warned")} more passed in warn mode`, `The brake is in ${usage.brake.mode} mode`);
 }
 
 export function showTotals(usage) {

@@ -3,7 +3,7 @@
 import {getUsage, latest} from "./api.js";
 import {byId, released, show} from "./dom.js";
 import {duration} from "./format.js";
-import {choose, linkTo, onChange, view} from "./link.js";
+import {choose, linkTo, onChange, period} from "./link.js";
 import {showList} from "./list.js";
 import {showFailure, showNotices} from "./notices.js";
 import {showSheet} from "./sheet.js";
@@ -18,7 +18,7 @@ let lastRead;
 let next;
 
 function showChoices() {
-  for (const select of document.querySelectorAll(".period")) select.value = view.since;
+  for (const select of document.querySelectorAll(".period")) select.value = period();
   byId("all-keys").href = linkTo({group: ""});
   byId("all-rules").href = linkTo({rules: "all"});
   if (usage) showTotals(usage); // its links carry the choices too
@@ -39,7 +39,7 @@ const refresh = latest(async (signal) => {
   clearTimeout(next);
   const late = setTimeout(() => showFailure(null, lastRead), lateMillis);
   try {
-    const answer = await getUsage({since: view.since, sparklines: true}, signal).finally(() => clearTimeout(late));
+    const answer = await getUsage({since: period(), sparklines: true}, signal).finally(() => clearTimeout(late));
     await released();
     if (signal.aborted) return;
     [usage, lastRead] = [answer, new Date()];
@@ -54,7 +54,7 @@ const refresh = latest(async (signal) => {
 
 onChange((changed) => {
   showChoices();
-  if (changed.has("since")) refresh();
+  if (changed.has("since") || changed.has("columns")) refresh();
 });
 for (const select of document.querySelectorAll(".period")) {
   select.addEventListener("change", () => choose({since: select.value}));

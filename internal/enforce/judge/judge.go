@@ -53,6 +53,7 @@ type Judge struct {
 	ready   Ready
 	matches keyspace.Matches
 	effects []Effect
+	writer  accounting.Client // see Writer
 
 	sighting sighting
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/quotaproxy/quotaproxy/internal/accounting"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
@@ -47,7 +48,8 @@ type Op struct {
 	Limit    int64 // and at most so many, unless this is 0
 	Revision int64 // at which a Range reads, or 0 for the head
 
-	Size int64 // of a whole request, as it is sent to etcd
+	Size int64             // of a whole request, as it is sent to etcd
+	From accounting.Client // who sent that
 
 	Guards     []Guard // of the outermost Txn
 	Then, Else []Op

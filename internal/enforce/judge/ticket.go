@@ -1,6 +1,10 @@
 package judge
 
-import "time"
+import (
+	"time"
+
+	"github.com/quotaproxy/quotaproxy/internal/accounting"
+)
 
 type phase uint8
 
@@ -31,6 +35,7 @@ type Ticket struct {
 	branches [2]branch // once admitted, only those that may run
 	phase    phase
 	blocking bool
+	from     accounting.Client
 
 	// While it is arriving.
 	read     uint64    // the ledger has caught up for it on reaching this read of the head
@@ -53,7 +58,7 @@ type Ticket struct {
 // NewTicket reads op, and may reorder its guards. It does not touch a judge. The
 // error is ErrReservedKey or ErrTooManyOps.
 func NewTicket(op *Op) (*Ticket, error) {
-	t := &Ticket{blocking: op.Blocking}
+	t := &Ticket{blocking: op.Blocking, from: op.From}
 	t.branches[0].ticket, t.branches[1].ticket = t, t
 	then, allowed := op.Then, MaxOps
 	if op.Kind != Txn {

@@ -93,6 +93,9 @@ func (j *Judge) Apply(c accounting.Change) (old accounting.Entry, groups []keysp
 			author = j.sight(c, old, groups)
 		}
 		j.noteWriter(author != nil, groups)
+		if j.writer = (accounting.Client{}); author != nil {
+			j.writer = author.branch.ticket.from
+		}
 		j.applyPut(c, old, author, groups)
 		now = c.Entry
 	}
@@ -163,6 +166,12 @@ func (j *Judge) author(k *heldKey, c accounting.Change, old accounting.Entry) *p
 	}
 	return taken
 }
+
+// Writer returns who sent the put that was last applied, if this judge admitted it.
+func (j *Judge) Writer() accounting.Client { return j.writer }
+
+// Built reports whether the ledger has caught up once. Until then the watch replays the past.
+func (j *Judge) Built() bool { return j.built }
 
 // MidRevision reports whether the ledger holds only part of its next revision.
 func (j *Judge) MidRevision() bool { return j.midRevision }

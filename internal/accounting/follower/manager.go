@@ -1,0 +1,28 @@
+package follower
+
+import (
+	"unique"
+
+	"golang.org/x/time/rate"
+
+	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
+	"github.com/quotaproxy/quotaproxy/internal/protowalk"
+)
+
+// jsonReads bounds the objects whose manager is looked for in JSON. That takes a
+// pass over their metadata, where protobuf takes a few jumps.
+var jsonReads = rate.NewLimiter(200, 1000)
+
+// readManager completes the put of a Kubernetes object from its encoded KeyValue.
+func (r *reply) readManager(c *accounting.Change, keyValue []byte) {
+	const value = 5 // field number
+	for f := range protowalk.Fields(keyValue, &r.malformed) {
+		if f.Number != value || len(f.Bytes) == 0 {
+			continue
+		}
+		if c.Unsampled = f.Bytes[0] == '{' && !jsonReads.Allow(); !c.Unsampled {
+			c.Manager = unique.Make(string(keyspace.Manager(f.Bytes))).Value()
+		}
+	}
+}
