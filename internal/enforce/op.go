@@ -1,12 +1,19 @@
 package enforce
 
-import "github.com/quotaproxy/quotaproxy/internal/enforce/judge"
+import (
+	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/enforce/judge"
+)
 
 // Callers use the judge's words for a request and its verdict as they are.
 
 type (
 	// Op is a request that reads or writes keys, or one operation inside a Txn.
 	Op = judge.Op
+	// Client is who sent an Op.
+	Client = accounting.Client
+	// Identity is what a Client is made from.
+	Identity = accounting.Identity
 	// Guard is a compare that ties a put to one version.
 	Guard = judge.Guard
 	// Seating is the state of a group's seats.

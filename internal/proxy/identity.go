@@ -10,7 +10,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
-	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/enforce"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
@@ -51,11 +51,11 @@ func (l *logins) user(token uint64) string {
 // named is who a connection's caller is while it sends one token.
 type named struct {
 	token  uint64 // its hash, or 0 with none
-	client accounting.Client
+	client enforce.Client
 }
 
 // clientOf takes no lock and no memory, unless the connection's token has changed.
-func (s *Server) clientOf(c *call) accounting.Client {
+func (s *Server) clientOf(c *call) enforce.Client {
 	var token uint64
 	if t := c.token(); t != "" {
 		token = maphash.String(tokenSeed, t)
@@ -64,7 +64,7 @@ func (s *Server) clientOf(c *call) accounting.Client {
 		return last.client
 	}
 	host, _, _ := net.SplitHostPort(c.caller.address.String())
-	id := accounting.Identity{Address: cmp.Or(host, c.caller.address.Network()), User: s.logins.user(token)}
+	id := enforce.Identity{Address: cmp.Or(host, c.caller.address.Network()), User: s.logins.user(token)}
 	if c.caller.cert != nil {
 		id.Certificate = keyspace.Shorten(keyspace.Escape([]byte(c.caller.cert.Subject.CommonName)))
 	}

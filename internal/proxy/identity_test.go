@@ -8,7 +8,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/metadata"
 
-	"github.com/quotaproxy/quotaproxy/internal/accounting"
+	"github.com/quotaproxy/quotaproxy/internal/enforce"
 )
 
 func TestUsersOfOneConnectionAreToldApart(t *testing.T) {
@@ -24,8 +24,8 @@ func TestUsersOfOneConnectionAreToldApart(t *testing.T) {
 		if err := r.enforcer.CatchUp(r.ctx); err != nil {
 			t.Fatal(err)
 		}
-		want := accounting.Identity{Address: "127.0.0.1", User: name}
-		if got := r.enforcer.Activity().Writers(time.Now(), 5, "t/"+name); len(got) != 1 || got[0].Client == (accounting.Client{}) || got[0].Client.Value() != want {
+		want := enforce.Identity{Address: "127.0.0.1", User: name}
+		if got := r.enforcer.Activity().Writers(time.Now(), 5, "t/"+name); len(got) != 1 || got[0].Client == (enforce.Client{}) || got[0].Client.Value() != want {
 			t.Errorf("the writers of t/%s are %+v", name, got)
 		}
 	}

@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/encoding/gzip"
 
+	"github.com/quotaproxy/quotaproxy/internal/activity"
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
@@ -154,6 +155,9 @@ func TestUnreadRepliesWaitWhileANeighbourReadsAndNoneIsLost(t *testing.T) {
 		r.awaitNoReplies()
 	}
 	r.awaitReservations(0)
+	if q := r.enforcer.Loads().Queues(); q[activity.Memory].Waited == 0 {
+		t.Errorf("the waits are %+v, with none for memory", q)
+	}
 }
 
 func TestAReplyLargerThanTheBudgetPasses(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc/codes"
 
+	"github.com/quotaproxy/quotaproxy/internal/activity"
 	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
@@ -103,7 +104,7 @@ func TestAHugeDeleteWaitsAndIsNeverRefused(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if took, load := time.Since(began), r.load("t/a"); took < 5*time.Second || load.Waits > 1 {
+	if took, load := time.Since(began), r.load("t/a"); took < 5*time.Second || load.Waits > 1 || load.Waits == 1 && load.Queues[activity.WriteRate].Waited == 0 {
 		t.Errorf("they took %s, with %+v", took, load)
 	}
 }

@@ -220,6 +220,9 @@ func TestAWatchFromFarBackWaitsForSeats(t *testing.T) {
 		delivers(stream)
 	}
 	r.awaitSeats("t/a", 0, 0)
+	if q := r.load("t/a").Queues; q == nil || q[activity.Replay].Waited == 0 || q[activity.Seat].Waited != 0 {
+		t.Errorf("the waits are %+v, want a replay's alone", q)
+	}
 }
 
 func TestTheWatchesOfOneStreamCountAsCalls(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3lock/v3lockpb"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/quotaproxy/quotaproxy/internal/activity"
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
 	"github.com/quotaproxy/quotaproxy/test/history"
 )
@@ -113,8 +114,21 @@ func TestTheBrakePacesALeasedKeyOnlyWithAReserve(t *testing.T) {
 		leader := etcdtest.Put("/t/leader", 100, clientv3.WithLease(lease.ID))
 		if reserve == 0 {
 			f.refused(leader)
-		} else if f.do(f.proxied, leader); f.group("t").Paced != 1 {
+			continue
+		}
+		if f.do(f.proxied, leader); f.group("t").Paced != 1 {
 			t.Errorf("%d writes were paced, want 1", f.group("t").Paced)
 		}
+		etcdtest.Eventually(t, "a write to be counted as waiting for the brake", func() error {
+			var writes errgroup.Group
+			for range 8 {
+				writes.Go(func() error { _, err := f.proxied.Do(f.ctx, leader); return err })
+			}
+			f.check(writes.Wait())
+			if q := f.group("t").Load.Queues; q == nil || q[activity.Brake].Waited == 0 {
+				return fmt.Errorf("the waits are %+v", q)
+			}
+			return nil
+		})
 	}
 }
