@@ -2,9 +2,7 @@ package keyspace
 
 import (
 	"bytes"
-	"encoding/json"
 
-	"github.com/buger/jsonparser"
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/quotaproxy/quotaproxy/internal/protowalk"
@@ -56,15 +54,4 @@ func terminatingProtobuf(message []byte) bool {
 		message = inner
 	}
 	return message != nil && malformed == nil
-}
-
-// terminatingJSON looks up one name at a time, since a path of two would also
-// match through an array. Of a repeated name the first counts: Kubernetes writes none.
-func terminatingJSON(value []byte) bool {
-	metadata, kind, _, _ := jsonparser.Get(value, "metadata")
-	if kind != jsonparser.Object {
-		return false
-	}
-	_, kind, _, _ = jsonparser.Get(metadata, "deletionTimestamp")
-	return kind == jsonparser.String && json.Valid(value)
 }
