@@ -27,8 +27,9 @@ type Settings struct {
 	Auto    bool
 	Keep    time.Duration
 	Brake   keyspace.Database
-	Tight   bool // as the brake finds etcd now
-	Clients bool // the proxy serves some
+	Tight   bool  // as the brake finds etcd now
+	Live    int64 // as in plan.Goal
+	Clients bool  // the proxy serves some
 }
 
 // Automate reclaims until ctx ends, whenever the settings say so. While they do
@@ -57,9 +58,10 @@ type auto struct {
 }
 
 func (a *auto) step(ctx context.Context, settings func() Settings) {
-	etcd := a.Look(ctx, settings().Brake.Quota)
+	before := settings() // its Live must not show a delete that the look has missed
+	etcd := a.Look(ctx, before.Brake.Quota)
 	s := settings() // a look may take seconds
-	goal := plan.Goal{UpTo: a.ages.Older(s.Keep, etcd), Keep: "database.reclaim.keep", TightAt: s.Brake.TightAt, Tight: s.Tight}
+	goal := plan.Goal{UpTo: a.ages.Older(s.Keep, etcd), Keep: "database.reclaim.keep", TightAt: s.Brake.TightAt, Tight: s.Tight, Live: before.Live}
 	if _, halted := a.Halt(etcd, goal); !halted && time.Now().After(a.rightsUntil) {
 		a.checkRights(ctx, etcd, s.Clients)
 	}

@@ -43,6 +43,10 @@ type contact struct {
 
 	alarms      []string // as Status has them in its errors
 	alarmsAsked time.Time
+
+	// A restore ends the connection too.
+	checked   bool  // a look has found the member healthy over it
+	compacted int64 // as last seen then
 }
 
 // connect gives the contact a new connection, unless it has one that works.

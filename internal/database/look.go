@@ -44,6 +44,7 @@ func (r *Reclaimer) Look(ctx context.Context, quota int64) plan.Etcd {
 	}
 	e.Ended = time.Now()
 
+	lasted := false
 	for i, listed := range listed.Members {
 		m, c := &e.Members[i], checks[i]
 		*m = plan.Member{ID: listed.ID, Name: nameOf(listed), Endpoint: c.endpoint, Learner: listed.IsLearner, NotStarted: notStarted(listed)}
@@ -54,13 +55,15 @@ func (r *Reclaimer) Look(ctx context.Context, quota int64) plan.Etcd {
 		m.Leader, m.Version = c.status.Leader == m.ID, plan.Version(c.status.Version)
 		m.Size, m.InUse, m.Quota = c.status.DbSize, c.status.DbSizeInUse, quotaOf(c.status, quota)
 		if !m.Learner {
-			alarms := alarmsIn(c.status)
+			to, alarms := r.roster.contacts[m.ID], alarmsIn(c.status)
+			lasted = lasted || to.checked
+			to.checked, to.compacted = true, c.compacted
 			e.Revision, e.Compacted = max(e.Revision, c.status.Header.Revision), max(e.Compacted, c.compacted)
 			e.NoSpace = e.NoSpace || slices.Contains(alarms, pb.AlarmType_NOSPACE.String())
 			e.Corrupt = e.Corrupt || slices.Contains(alarms, pb.AlarmType_CORRUPT.String())
 		}
 	}
-	r.compacted = e.Compacted
+	e.Anew = e.Revision > 0 && !lasted
 	return e
 }
 
@@ -80,7 +83,7 @@ func (r *Reclaimer) check(ctx context.Context, m *pb.Member) (c check) {
 	c = check{endpoint: to.endpoint}
 	call, cancel := context.WithTimeout(ctx, healthTimeout)
 	defer cancel()
-	if err := c.ask(call, to, m, r.compacted); err != nil {
+	if err := c.ask(call, to, m); err != nil {
 		c.err = fmt.Errorf("%s: %w", to.endpoint, to.explain(ctx, err))
 	}
 	if errors.Is(c.err, errSpread) {
@@ -91,12 +94,12 @@ func (r *Reclaimer) check(ctx context.Context, m *pb.Member) (c check) {
 
 // ask begins with a linearizable read, which only a member that follows a leader
 // and is up to date answers. etcd's own health check fails under any alarm.
-func (c *check) ask(ctx context.Context, to *contact, m *pb.Member, compacted int64) (err error) {
+func (c *check) ask(ctx context.Context, to *contact, m *pb.Member) (err error) {
 	if !m.IsLearner {
 		if _, err := pb.NewKVClient(to).Range(ctx, &pb.RangeRequest{Key: []byte{0}, CountOnly: true}); err != nil {
 			return err
 		}
-		if c.compacted, err = compactRevision(ctx, to, compacted); err != nil {
+		if c.compacted, err = compactRevision(ctx, to, to.compacted); err != nil {
 			return err
 		}
 	}

@@ -34,9 +34,8 @@ const (
 type Reclaimer struct {
 	*plan.Planner
 
-	cluster   *upstream.Cluster
-	roster    roster
-	compacted int64 // as last seen
+	cluster *upstream.Cluster
+	roster  roster
 }
 
 // NewReclaimer returns a Reclaimer with cluster's own credentials.

@@ -20,8 +20,9 @@ func (s *Server) reclaimSettings() database.Settings {
 	if !reclaim.Auto {
 		return database.Settings{}
 	}
+	all, _ := s.enforcer.Present("")
 	return database.Settings{
 		Auto: true, Keep: reclaim.Kept(), Clients: !s.Config.WatchOnly(),
-		Brake: s.enforcer.Policy().Brake(), Tight: s.enforcer.Brake().Tight,
+		Brake: s.enforcer.Policy().Brake(), Tight: s.enforcer.Brake().Tight, Live: all.Weight.Live,
 	}
 }

@@ -25,16 +25,21 @@ import (
 
 func TestAutomatic(t *testing.T) {
 	together(t, map[string]func(*testing.T){
-		"tenants write several times the quota": tenantsWriteOn,
-		"a direct client's NOSPACE clears":      noSpaceClears,
-		"killing the proxy loses nothing":       killTheProxy,
-		"killing a member loses nothing":        killAMember,
-		"keeps as much history as fits":         keepsWhatFits,
-		"keeps young history under NOSPACE":     keepsYoungHistory,
-		"does not loop on live data":            doesNotLoop,
-		"does not defragment an unsafe version": staysOffAnUnsafeVersion,
-		"needs root":                            needsRoot,
-		"does not act where root would be lent": lendsNoRoot,
+		"tenants write several times the quota":   tenantsWriteOn,
+		"a direct client's NOSPACE clears":        noSpaceClears,
+		"killing the proxy loses nothing":         killTheProxy,
+		"killing a member loses nothing":          killAMember,
+		"keeps as much history as fits":           keepsWhatFits,
+		"keeps young history under NOSPACE":       keepsYoungHistory,
+		"does not loop on live data":              doesNotLoop,
+		"does not defragment an unsafe version":   staysOffAnUnsafeVersion,
+		"needs root":                              needsRoot,
+		"does not act where root would be lent":   lendsNoRoot,
+		"kills during a compaction lose nothing":  killDuringACompaction,
+		"a backup during a compaction is no bar":  outlastsABackup,
+		"a compaction that overfills the file":    compactionOverfills,
+		"deletes that leave every page half full": packsHalfEmptyPages,
+		"keeps young history after a restore":     keepsYoungHistoryAfterARestore,
 	})
 }
 
@@ -86,11 +91,16 @@ func awaitReason(t *testing.T, p *harness.Proxy, reason, words string, blocked b
 }
 
 // awaitLooks waits until the proxy has looked at etcd, which is idle, a few more times.
-func awaitLooks(t *testing.T, etcd *harness.Member) {
+func awaitLooks(t *testing.T, members ...*harness.Member) {
 	t.Helper()
-	const lists = `grpc_server_started_total{grpc_method="MemberList"`
-	before := etcd.Metric(lists)
-	await(t, "further looks", func() bool { return etcd.Metric(lists) >= before+5 })
+	lists := func() (sum float64) {
+		for _, m := range members {
+			sum += m.Metric(`grpc_server_started_total{grpc_method="MemberList"`)
+		}
+		return sum
+	}
+	before := lists()
+	await(t, "further looks", func() bool { return lists() >= before+5*float64(len(members)) })
 }
 
 func tenantsWriteOn(t *testing.T) {
@@ -149,8 +159,8 @@ type full struct {
 }
 
 // startFull runs before, if it is set, while etcd still has room.
-func startFull(t *testing.T, before func(full)) full {
-	f := full{Cluster: harness.StartCluster(t, small, steady)}
+func startFull(t *testing.T, before func(full), flags ...string) full {
+	f := full{Cluster: harness.StartCluster(t, small, steady, harness.WithFlags(flags...))}
 	leader := f.Leader()
 	f.proxies = []*harness.Proxy{startProxy(t, "replicas: 2", startingAt(follower(f.Cluster), f.Cluster)...), startProxy(t, "replicas: 2", startingAt(leader, f.Cluster)...)}
 	if before != nil {
@@ -209,12 +219,15 @@ func noSpaceClears(t *testing.T) {
 	var watches []func()
 	f := startFull(t, func(f full) {
 		for i, p := range f.proxies {
-			p.RewriteConfig(automatic(2 * time.Second))
+			p.RewriteConfig(automatic(time.Hour)) // or a slow fill would never raise the alarm
 			watches = append(watches, idleWatch(t, etcdtest.Client(t, p.URL), fmt.Sprint("/idle/", i)))
 			awaitReason(t, p, "has_room", "etcd has room", false)
 		}
 	})
 	leader := f.Leader()
+	for _, p := range f.proxies {
+		p.RewriteConfig(automatic(time.Second))
+	}
 	f.awaitRecovery(t)
 	wantTurns(t, f.Cluster, leader)
 	for i, p := range f.proxies {
@@ -274,8 +287,9 @@ func killAMember(t *testing.T) {
 	await(t, "the failure", func() bool {
 		return strings.Contains(f.proxies[0].Logs()+f.proxies[1].Logs(), "Failed to defragment member "+first.Name)
 	})
-	awaitLooks(t, f.Leader())
-	wantNoDefragmentation(t, slices.DeleteFunc(slices.Clone(f.Members), func(m *harness.Member) bool { return m == first })...)
+	others := slices.DeleteFunc(slices.Clone(f.Members), func(m *harness.Member) bool { return m == first })
+	awaitLooks(t, others...)
+	wantNoDefragmentation(t, others...)
 
 	first.Restart()
 	await(t, "a second try", func() bool { return len(first.Defragmentations()) > 1 })

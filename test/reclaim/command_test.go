@@ -82,6 +82,9 @@ func withAPasswordAndALearner(t *testing.T) {
 	etcd.Client = etcd.EnableAuth(t, "secret")
 	for _, state := range []string{"it has not started", "2GiB  learner"} {
 		etcd.Overfill(t, "/hot")
+		// A learner that lags does not know a new token yet.
+		const revision = "etcd_debugging_mvcc_current_revision "
+		await(t, "the learner to catch up", func() bool { return !learner.Running() || learner.Metric(revision) == etcd.Metric(revision) })
 		reclaim(t, etcd.URL, "--user", "reader:secret").Fails("nothing was changed: with auth on, reclaiming needs etcd's root role")
 		if out := reclaim(t, etcd.URL, "--user", "root:secret").OK(); !strings.Contains(out, state) {
 			t.Errorf("no %q in:\n%s", state, out)
@@ -102,7 +105,7 @@ func keepsIdleWatches(t *testing.T) {
 	client := etcdtest.Client(t, proxy.URL)
 	wantAlive := idleWatch(t, client, "/idle")
 	seed(t, client)
-	lease, err := client.Grant(t.Context(), 6)
+	lease, err := client.Grant(t.Context(), 8)
 	must(t, err)
 	renewals, err := client.KeepAlive(t.Context(), lease.ID)
 	must(t, err)

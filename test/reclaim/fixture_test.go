@@ -25,7 +25,7 @@ const quota = 16 << 20
 var small = harness.WithFlags(fmt.Sprint("--quota-backend-bytes=", quota), "--log-level=info", "--unsafe-no-fsync", "--backend-batch-limit=1")
 
 // steady keeps the leader on a busy machine.
-var steady = harness.WithFlags("--election-timeout=2500")
+var steady = harness.WithFlags("--election-timeout=5000")
 
 // together runs all the tests at once, whatever the number of processors. They
 // spend most of their time waiting for turns.

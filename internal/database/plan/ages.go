@@ -15,8 +15,8 @@ type mark struct {
 // for keep, or 0. The answer advances ten times in keep at most, which bounds how
 // often an etcd that stays nearly full is compacted.
 func (a *Ages) Older(keep time.Duration, e Etcd) int64 {
-	if n := len(a.marks); n > 0 && e.Revision > 0 && e.Revision < a.marks[n-1].revision {
-		a.marks = nil // etcd was restored, and will use these numbers again
+	if e.Anew {
+		a.marks = nil // etcd may have been restored, and use these numbers again
 	}
 	if n := len(a.marks); e.Revision > 0 && (n == 0 || e.Ended.Sub(a.marks[n-1].at) >= keep/10) {
 		a.marks = append(a.marks, mark{e.Ended, e.Revision})

@@ -14,6 +14,9 @@ type Etcd struct {
 
 	Revision, Compacted int64 // 0 unless a voting member is healthy
 	NoSpace, Corrupt    bool
+	// Anew says that no connection has lasted since an earlier look. Nothing else
+	// shows a restore, once etcd has passed its former revision.
+	Anew bool
 
 	// The voting members were checked between these two times.
 	Began, Ended time.Time
@@ -57,6 +60,9 @@ func (e Etcd) Voters() (voters []Member) {
 	}
 	return voters
 }
+
+// hasHistory reports whether anything is left to compact. An empty etcd is at revision 1.
+func (e Etcd) hasHistory() bool { return e.Revision > max(e.Compacted, 1) }
 
 func find(members []Member, matches func(Member) bool) (Member, bool) {
 	if i := slices.IndexFunc(members, matches); i >= 0 {

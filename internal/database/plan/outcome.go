@@ -31,7 +31,7 @@ func (p *Planner) outcome(e Etcd, g Goal) Step {
 func crowded(e Etcd, g Goal, m Member, effect string) Step {
 	inUse, quota := keyspace.FormatSize(m.InUse), keyspace.FormatSize(m.Quota)
 	// A command that keeps nothing has only the writes since it began as history.
-	if g.Keep != "" && e.Revision > max(e.Compacted, 1) {
+	if g.Keep != "" && e.hasHistory() {
 		return Because(KeepingHistory, m, "live data, with the history that %s spares, %s: %s has %s of %s in use; keep less, or delete keys",
 			g.Keep, effect, m.Printable(), inUse, quota)
 	}

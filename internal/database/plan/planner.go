@@ -23,12 +23,18 @@ const (
 // catchUpTime is how long a member may take to be healthy after a defragmentation.
 const catchUpTime = time.Minute
 
+// etcd counts its free pages only at a commit, and under NOSPACE nobody makes one.
+// Pages that come free late, when a backup lets go of them or a member has caught
+// up, would never show. So the last compaction is settled again this often.
+const recountInterval = 10 * time.Second
+
 // Goal is what a reclaimer may do, and how much it should.
 type Goal struct {
 	UpTo    int64   // the newest revision that it may compact to
 	Keep    string  // the setting that spares the later ones, to quote in reasons; empty if none does
 	TightAt float64 // the part of the quota in use at which etcd is tight
 	Tight   bool    // the brake finds it so, which may be before that
+	Live    int64   // about what the live keys take in a defragmented file; 0 if unknown
 
 	// Once is an operator's command: compact to UpTo and defragment every member,
 	// needed or not. Otherwise only what is needed is done.
@@ -39,8 +45,10 @@ type Goal struct {
 
 // Planner remembers what one reclaimer has done, so that it does not repeat itself.
 type Planner struct {
-	settled int64           // the compact revision that the sizes are known to show
-	done    map[uint64]bool // the members that it has defragmented
+	settled int64            // the compact revision that the sizes are known to show
+	counted time.Time        // when they were made to
+	unseen  map[uint64]int64 // what a member's file held beyond Goal.Live, during this alarm
+	done    map[uint64]bool  // the members that it has defragmented
 	rests   map[Action]rest
 	due     moment    // the member whose turn it awaits, and since when
 	began   time.Time // when its last defragmentation did
@@ -54,7 +62,9 @@ type moment struct {
 }
 
 // New returns a Planner that has done nothing yet.
-func New() *Planner { return &Planner{done: map[uint64]bool{}, rests: map[Action]rest{}} }
+func New() *Planner {
+	return &Planner{done: map[uint64]bool{}, unseen: map[uint64]int64{}, rests: map[Action]rest{}}
+}
 
 // Next returns the next step. Unless it is a Wait, Did must follow.
 func (p *Planner) Next(e Etcd, g Goal) Step {
@@ -64,6 +74,9 @@ func (p *Planner) Next(e Etcd, g Goal) Step {
 	if halt, found := p.Halt(e, g); found {
 		p.due = moment{}
 		return halt
+	}
+	if !e.NoSpace {
+		clear(p.unseen)
 	}
 	defragment, due := p.Defragmentation(e, g)
 	possible := due && defragment.Action == Defragment
@@ -85,6 +98,8 @@ func (p *Planner) Next(e Etcd, g Goal) Step {
 		return p.unlessResting(Step{Action: Disarm}, e.Ended)
 	case due:
 		return defragment
+	case e.NoSpace && !g.Once && e.Compacted > 0 && e.Ended.Sub(p.counted) >= recountInterval:
+		return p.unlessResting(Step{Action: Settle, Revision: e.Compacted}, e.Ended)
 	}
 	return p.outcome(e, g)
 }
@@ -99,10 +114,13 @@ func (p *Planner) Did(s Step, size int64, err error, now time.Time) {
 	case err != nil:
 		p.rest(s.Action, now, "the last attempt failed: "+keyspace.Escape([]byte(err.Error())))
 	case s.Action == Compact || s.Action == Settle:
-		p.settled = s.Revision
+		p.settled, p.counted = s.Revision, now
 	case s.Action == Disarm:
 		p.rest(Disarm, now, "the NOSPACE alarm came back soon after it was disarmed")
 	case s.Action == Defragment:
+		if s.live > 0 {
+			p.unseen[m.ID] = size - s.live
+		}
 		if p.done[m.ID] = true; m.reaches(m.Size-m.InUse, 1-full) && size > (m.Size+m.InUse)/2 {
 			p.rest(Defragment, now, "defragmenting member "+m.Printable()+" did not free what it should have")
 		}
@@ -150,11 +168,14 @@ func (p *Planner) compaction(e Etcd, g Goal) (Step, bool) {
 // Defragmentation reports whether a member is due. The step defragments the
 // first of them, or says what stands in the way.
 func (p *Planner) Defragmentation(e Etcd, g Goal) (s Step, due bool) {
+	if e.hasHistory() {
+		g.Live = 0
+	}
 	members := slices.DeleteFunc(e.Voters(), func(m Member) bool {
 		if g.Once {
 			return p.done[m.ID]
 		}
-		pays := m.reaches(m.Size-m.InUse, worthwhile) || e.NoSpace && m.reaches(m.Size, full) && !m.reaches(m.InUse, full-0.01)
+		pays := m.reaches(m.Size-m.InUse, worthwhile) || e.NoSpace && m.reaches(m.Size, full) && !m.reaches(p.packed(m, g), full-0.01)
 		return !pays || !m.reaches(m.Size, max(large, g.TightAt))
 	})
 	if len(members) == 0 {
@@ -167,11 +188,22 @@ func (p *Planner) Defragmentation(e Etcd, g Goal) (s Step, due bool) {
 		return Because(UnsafeVersion, m, "member %s runs etcd %s, which a defragmentation can corrupt; upgrade etcd to at least %s, "+
 			"or save a snapshot and run quotaproxy reclaim --unsafe-defragment", m.Printable(), keyspace.Escape([]byte(m.Version)), safeVersions), true
 	}
-	s = Step{Action: Defragment, Member: members[0]}
+	s = Step{Action: Defragment, Member: members[0], live: g.Live}
 	if g.Once {
 		return s, true
 	}
 	return p.unlessResting(s, e.Ended), true
+}
+
+// packed returns about how large m's file is after a defragmentation. A page counts
+// as in use while it holds anything, so deletes here and there may free none, and
+// only the keys' own sizes show the gain. They leave out some things, such as
+// leases. One vain defragmentation tells how much, which rules out a second.
+func (p *Planner) packed(m Member, g Goal) int64 {
+	if g.Live == 0 {
+		return m.InUse
+	}
+	return min(m.InUse, g.Live+p.unseen[m.ID])
 }
 
 func (p *Planner) awaitTurn(e Etcd, m Member) Step {

@@ -122,6 +122,25 @@ func TestWhatDoesNotHelpIsNotRepeatedInALoop(t *testing.T) {
 	}
 }
 
+func TestHalfEmptyPagesAreTriedOnce(t *testing.T) {
+	p, e := New(), three(99, 99, alarm, noHistory)
+	// tries runs for an hour, in which no defragmentation frees anything.
+	tries := func(live int64) (n int) {
+		for range 3600 {
+			e.Began = e.Began.Add(time.Second)
+			e.Ended = e.Began
+			if s := p.Next(e, Goal{TightAt: 0.75, Live: live}); s.Action == Defragment {
+				n++
+				p.Did(s, 99, nil, e.Ended)
+			}
+		}
+		return n
+	}
+	if got := []int{tries(0), tries(96), tries(60), tries(58), tries(40)}; !slices.Equal(got, []int{0, 0, 3, 0, 3}) {
+		t.Errorf("as live data shrank, three members were defragmented %v times", got)
+	}
+}
+
 func TestAges(t *testing.T) {
 	var ages Ages
 	at := func(second int, revision int64) int64 {
@@ -141,7 +160,8 @@ func TestAges(t *testing.T) {
 	if got := at(1001, 0); got < 890 {
 		t.Errorf("while etcd does not answer, revision %d is old", got)
 	}
-	if restored, later := at(1002, 500), at(1050, 2000); restored != 0 || later != 0 {
+	restored := ages.Older(100*time.Second, Etcd{Revision: 1500, Anew: true, Ended: start.Add(1002 * time.Second)})
+	if later := at(1050, 2000); restored != 0 || later != 0 {
 		t.Errorf("after a restore, revisions %d and %d are old", restored, later)
 	}
 }

@@ -51,6 +51,7 @@ type Step struct {
 	Member   Member    // to act on, or that Reason is about
 	Heir     Member    // to hand over to
 	By       time.Time // a defragmentation must not begin after this, unless it is zero
+	live     int64     // Goal.Live, if the file holds nothing else
 
 	Reason Reason
 	Detail string // the reason and its remedy, as a printable sentence with no full stop
