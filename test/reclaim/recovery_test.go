@@ -65,9 +65,10 @@ func compactionOverfills(t *testing.T) {
 }
 
 // packsHalfEmptyPages follows the advice to delete keys, in a way that frees no page.
-// The values are large enough that their tombstones alone make no defragmentation pay.
+// As in a large file, neither the tombstones nor what one batch of the compaction
+// copies leave enough free pages to make a defragmentation pay.
 func packsHalfEmptyPages(t *testing.T) {
-	etcd := harness.StartEtcd(t, small, harness.WithFlags(fmt.Sprint("--quota-backend-bytes=", quota/8)))
+	etcd := harness.StartEtcd(t, small, harness.WithFlags(fmt.Sprint("--quota-backend-bytes=", quota/8), "--compaction-batch-limit=20", "--compaction-sleep-interval=1ms"))
 	for i := range 1000 {
 		var puts []clientv3.Op
 		for j := range 16 {
