@@ -15,10 +15,15 @@ const (
 	// A file this large needs defragmenting, and that pays if worthwhile of it is free.
 	large      = 0.8
 	worthwhile = 0.1
+	// A file that grows back within regrowthTime uses its free pages again and again.
+	// It is left alone up to this size, unless etcd is tight.
+	regrown = 0.9
 	// A file this large has no room. etcd raises the alarm for a write that would
 	// not fit, so the file that caused it is usually just under its quota.
 	full = 0.95
 )
+
+const regrowthTime = time.Hour
 
 // catchUpTime is how long a member may take to be healthy after a defragmentation.
 const catchUpTime = time.Minute
@@ -45,10 +50,10 @@ type Goal struct {
 
 // Planner remembers what one reclaimer has done, so that it does not repeat itself.
 type Planner struct {
-	settled int64            // the compact revision that the sizes are known to show
-	counted time.Time        // when they were made to
-	unseen  map[uint64]int64 // what a member's file held beyond Goal.Live, during this alarm
-	done    map[uint64]bool  // the members that it has defragmented
+	settled int64                // the compact revision that the sizes are known to show
+	counted time.Time            // when they were made to
+	unseen  map[uint64]int64     // what a member's file held beyond Goal.Live, during this alarm
+	done    map[uint64]time.Time // when it last defragmented each member
 	rests   map[Action]rest
 	due     moment    // the member whose turn it awaits, and since when
 	began   time.Time // when its last defragmentation did
@@ -63,7 +68,7 @@ type moment struct {
 
 // New returns a Planner that has done nothing yet.
 func New() *Planner {
-	return &Planner{done: map[uint64]bool{}, unseen: map[uint64]int64{}, rests: map[Action]rest{}}
+	return &Planner{done: map[uint64]time.Time{}, unseen: map[uint64]int64{}, rests: map[Action]rest{}}
 }
 
 // Next returns the next step. Unless it is a Wait, Did must follow.
@@ -121,7 +126,7 @@ func (p *Planner) Did(s Step, size int64, err error, now time.Time) {
 		if s.live > 0 {
 			p.unseen[m.ID] = size - s.live
 		}
-		if p.done[m.ID] = true; m.reaches(m.Size-m.InUse, 1-full) && size > (m.Size+m.InUse)/2 {
+		if p.done[m.ID] = now; m.reaches(m.Size-m.InUse, 1-full) && size > (m.Size+m.InUse)/2 {
 			p.rest(Defragment, now, "defragmenting member "+m.Printable()+" did not free what it should have")
 		}
 	}
@@ -173,10 +178,14 @@ func (p *Planner) Defragmentation(e Etcd, g Goal) (s Step, due bool) {
 	}
 	members := slices.DeleteFunc(e.Voters(), func(m Member) bool {
 		if g.Once {
-			return p.done[m.ID]
+			return !p.done[m.ID].IsZero()
+		}
+		needed := max(large, g.TightAt)
+		if e.Ended.Sub(p.done[m.ID]) < regrowthTime && !g.Tight {
+			needed = max(needed, regrown)
 		}
 		pays := m.reaches(m.Size-m.InUse, worthwhile) || e.NoSpace && m.reaches(m.Size, full) && !m.reaches(p.packed(m, g), full-0.01)
-		return !pays || !m.reaches(m.Size, max(large, g.TightAt))
+		return !pays || !m.reaches(m.Size, needed)
 	})
 	if len(members) == 0 {
 		return Step{}, false
@@ -219,7 +228,7 @@ func (p *Planner) awaitTurn(e Etcd, m Member) Step {
 // of the room: Kubernetes deletes a pod by a put.
 func (p *Planner) hasRoom(m Member, g Goal) bool {
 	limit := full
-	if g.Once && p.done[m.ID] {
+	if g.Once && !p.done[m.ID].IsZero() {
 		limit = 1
 	}
 	return m.Learner && m.NotStarted || m.Healthy() && !m.reaches(m.Size, limit)

@@ -122,6 +122,17 @@ func TestWhatDoesNotHelpIsNotRepeatedInALoop(t *testing.T) {
 	}
 }
 
+// A file that grows back with each round of history would only use its free pages again.
+func TestAFileThatGrowsBackIsLeftAloneUnlessItMustShrink(t *testing.T) {
+	one := func(e *Etcd) { e.Members, e.Revision = e.Members[:1], 1 }
+	if seconds := times(three(85, 60, one), Defragment, 60, nil); len(seconds) != 1 {
+		t.Errorf("a file of 85%% is defragmented %d times in an hour", len(seconds))
+	}
+	if seconds := times(three(90, 60, one), Defragment, 60, nil); len(seconds) < 2 {
+		t.Errorf("a file of 90%% is defragmented at %v", seconds)
+	}
+}
+
 func TestHalfEmptyPagesAreTriedOnce(t *testing.T) {
 	p, e := New(), three(99, 99, alarm, noHistory)
 	// tries runs for an hour, in which no defragmentation frees anything.
