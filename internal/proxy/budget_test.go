@@ -128,17 +128,59 @@ func TestANewcomerDoesNotWaitBehindACrowdOfStalledConnections(t *testing.T) {
 	})
 }
 
+// stall leaves a small reply unread on each of so many streams.
+func (r *reader) stall(streams int) {
+	r.streams.Store(int64(streams))
+	r.blocked.Store(int64(streams))
+	for range streams {
+		(&claim{reader: r}).send(smallReply)
+	}
+}
+
+func TestAPauseIsNotCutShortForWhatOthersHold(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBudgetRig(t, 256<<20)
+		reading, paused := b.connect(t), b.connect(t)
+		(&claim{reader: reading}).send(b.limit)
+		paused.stall(1)
+		for range patience/lookEvery - 1 {
+			reading.written.Add(stallBytes)
+			time.Sleep(lookEvery)
+		}
+		if paused.isCut() || reading.isCut() {
+			t.Errorf("cut: paused %t, reading %t", paused.isCut(), reading.isCut())
+		}
+		if time.Sleep(shortPatience + 2*lookEvery); paused.isCut() || !reading.isCut() {
+			t.Errorf("cut, once the one that overdrew has stopped too: paused %t, that one %t", paused.isCut(), reading.isCut())
+		}
+	})
+}
+
+func TestThoseThatStalledLongAgoAreCutOffBeforeOneThatPauses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBudgetRig(t, 256<<20)
+		frozen := make([]*reader, 440) // which just fit
+		for i := range frozen {
+			frozen[i] = b.connect(t)
+			frozen[i].stall(1)
+		}
+		time.Sleep(5 * time.Second)
+		listing, watching := b.connect(t), b.connect(t)
+		b.ask(listing, 30<<20)
+		watching.stall(2)
+		time.Sleep(time.Second)
+		if made := slices.ContainsFunc(frozen, (*reader).isCut); !made || listing.isCut() || watching.isCut() {
+			t.Errorf("cut: frozen ones %t, one with a list %t, one with watches %t", made, listing.isCut(), watching.isCut())
+		}
+	})
+}
+
 func TestStalledStreamsThatWouldOverdrawTheBudgetAreCutOffSoon(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBudgetRig(t, 256<<20)
 		few, many := b.connect(t), b.connect(t)
-		for r, streams := range map[*reader]int{few: 10, many: 2000} {
-			r.streams.Store(int64(streams))
-			r.blocked.Store(int64(streams))
-			for range streams {
-				(&claim{reader: r}).send(smallReply)
-			}
-		}
+		few.stall(10)
+		many.stall(2000)
 		barely := b.connect(t) // whose streams are still read from etcd
 		barely.streams.Store(5000)
 		for range 5000 {
