@@ -206,6 +206,21 @@ groups:
           summary: "{{ $labels.instance }} closed new connections at limits.max_connections in the last 10 minutes."
           runbook: docs/runbook.md#quotaproxyrefusingconnections
 
+      - alert: QuotaproxyCuttingConnections
+        expr: increase(quotaproxy_cut_connections_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} closed clients' connections for limits.{{ $labels.limit }} in the last 10 minutes."
+          runbook: docs/runbook.md#quotaproxycuttingconnections
+
+      - alert: QuotaproxyRepliesWaiting
+        expr: quotaproxy_waiting_replies > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Replies on {{ $labels.instance }} have been waiting for room in limits.max_reply_memory for 5 minutes."
+          runbook: docs/runbook.md#quotaproxyreplieswaiting
+
       - alert: QuotaproxyLedgerStale
         expr: quotaproxy_ledger_stale == 1
         for: 5m

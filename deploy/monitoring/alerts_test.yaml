@@ -404,6 +404,30 @@ tests:
               runbook: docs/runbook.md#quotaproxyrefusingconnections
       - {eval_time: 25m, alertname: QuotaproxyRefusingConnections, exp_alerts: []}
 
+  - name: a cut connection fires, and so do replies that go on waiting
+    interval: 1m
+    input_series:
+      - {series: 'quotaproxy_cut_connections_total{instance="a",limit="max_reply_memory"}', values: 0x9 1x20}
+      - {series: 'quotaproxy_cut_connections_total{instance="a",limit="max_calls"}', values: 0x30}
+      - {series: 'quotaproxy_waiting_replies{instance="a"}', values: 4x30}
+      - {series: 'quotaproxy_waiting_replies{instance="b"}', values: 0x8 40x2 0x18}
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: QuotaproxyCuttingConnections
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, limit: max_reply_memory}
+            exp_annotations:
+              summary: "a closed clients' connections for limits.max_reply_memory in the last 10 minutes."
+              runbook: docs/runbook.md#quotaproxycuttingconnections
+      - {eval_time: 25m, alertname: QuotaproxyCuttingConnections, exp_alerts: []}
+      - eval_time: 11m
+        alertname: QuotaproxyRepliesWaiting
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: "Replies on a have been waiting for room in limits.max_reply_memory for 5 minutes."
+              runbook: docs/runbook.md#quotaproxyreplieswaiting
+
   - name: the scan at a start does not fire
     interval: 1m
     input_series:
