@@ -108,14 +108,14 @@ func (r *relayed) awaitRoom(size int) error {
 type snapshot struct {
 	grpc.ClientStream
 	end    func()
-	unread *time.Timer // runs from one reply to the next
+	unread *time.Timer // runs while a reply waits for the client
 }
 
 func (s *snapshot) RecvMsg(reply any) error {
-	err := s.ClientStream.RecvMsg(reply)
 	if s.unread != nil {
 		s.unread.Stop()
 	}
+	err := s.ClientStream.RecvMsg(reply)
 	if err == nil {
 		s.unread = time.AfterFunc(patience, s.end)
 	}

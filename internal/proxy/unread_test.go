@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"runtime"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -272,4 +273,25 @@ func TestASnapshotThatIsNotReadEnds(t *testing.T) {
 		_, err = stream.Recv()
 	}
 	wantStatus(t, "the snapshot", err, codes.Unavailable, "the snapshot was not read")
+}
+
+// slowStream is an etcd that takes longer over each reply than a client may.
+type slowStream struct{ grpc.ClientStream }
+
+func (slowStream) RecvMsg(any) error {
+	time.Sleep(2 * patience)
+	return nil
+}
+
+func TestASnapshotOutlastsAPauseOfEtcds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, end := context.WithCancel(t.Context())
+		s := &snapshot{ClientStream: slowStream{}, end: end}
+		for range 2 {
+			if err := errors.Join(s.RecvMsg(nil), ctx.Err()); err != nil {
+				t.Fatal(err)
+			}
+		}
+		<-ctx.Done() // now it is the client that pauses
+	})
 }
