@@ -34,10 +34,19 @@ type Change struct {
 	Deleted bool
 	// Of a put from the watch: it has a lease, and its value is a Kubernetes object.
 	Leased, Object bool
-	// Manager is the field manager that wrote such an object, unless it is Unsampled.
-	Unsampled bool
-	Manager   string
+	// Manager is the field manager that wrote such an object, unless it was Skipped.
+	Sampling Sampling
+	Manager  string
 }
+
+// Sampling is the lot of an object that costs too much to read every time.
+type Sampling uint8
+
+// The lots. The zero Sampling is of a value that is always read, or is no object.
+const (
+	Sampled Sampling = iota + 1
+	Skipped
+)
 
 // Value returns what a put from the watch shows of its value.
 func (c *Change) Value() keyspace.Value {

@@ -174,7 +174,7 @@ func (r *Recorder) Wrote(now time.Time, c accounting.Change, old accounting.Entr
 	r.hot.record(&e, allHotKeys, now)
 	credit := func(w *writers, most int) {
 		if by != nil && e.size > 0 {
-			w.record(now, Writer{*by, c.Manager}, c.Unsampled, e.size, most)
+			w.record(now, Writer{*by, c.Manager}, c.Sampling, e.size, most)
 		}
 	}
 	credit(&r.writers, allWriters)

@@ -38,6 +38,7 @@ type Loads struct {
 	groups       map[string]*groupLoad
 	queues       queues
 	began, swept time.Time
+	added        int // bytes that new groups have taken since the last sweep
 }
 
 type groupLoad struct {
@@ -49,8 +50,13 @@ type groupLoad struct {
 
 func (g *groupLoad) flow() flow { return flow{g.Requests, g.ReadBytes, g.SentBytes, g.Took} }
 
-// maxLoadName keeps reads of invented groups from filling memory between sweeps.
-const maxLoadName = 4096
+// Any read can invent a group, so these bound what new groups take between two sweeps.
+// One that finds no room is counted from the next sweep on.
+const (
+	maxLoadName    = 4096
+	maxAddedBytes  = 16 << 20
+	groupLoadBytes = 300 // beside its name
+)
 
 func (l *Loads) group(name []byte) *groupLoad {
 	g := l.groups[string(name)]
@@ -58,8 +64,9 @@ func (l *Loads) group(name []byte) *groupLoad {
 		if g = new(groupLoad); l.groups == nil {
 			l.groups = map[string]*groupLoad{}
 		}
-		if len(name) <= maxLoadName {
+		if len(name) <= maxLoadName && l.added < maxAddedBytes {
 			l.groups[string(name)] = g
+			l.added += len(name) + groupLoadBytes
 		}
 	}
 	return g
@@ -126,7 +133,7 @@ func (l *Loads) Rates(now time.Time, period time.Duration, group string) Rates {
 func (l *Loads) Sweep(now time.Time, known func(group string) bool) {
 	l.mu.Lock()
 	from := cmp.Or(l.swept, now)
-	l.began, l.swept = cmp.Or(l.began, now), now
+	l.began, l.swept, l.added = cmp.Or(l.began, now), now, 0
 	l.mu.Unlock()
 	type stranger struct {
 		name string

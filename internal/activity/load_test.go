@@ -53,3 +53,19 @@ func TestOnlyTheBusiestGroupsWithoutKeysAreKept(t *testing.T) {
 		t.Errorf("got %+v", loads.Queues())
 	}
 }
+
+func TestInventedGroupsTakeBoundedMemoryBetweenSweeps(t *testing.T) {
+	var loads Loads
+	loads.Add([]byte("old"), Load{Requests: 1})
+	for i := range 2 * maxAddedBytes / maxLoadName {
+		loads.Add(fmt.Appendf(nil, "%0*d", maxLoadName, i), Load{Requests: 1})
+	}
+	loads.Add([]byte("old"), Load{Requests: 1})
+	if n := len(loads.Names()); n*maxLoadName > maxAddedBytes || loads.Of("old").Requests != 2 {
+		t.Errorf("%d groups are kept, and an old one has %+v", n, loads.Of("old"))
+	}
+	loads.Sweep(epoch, func(string) bool { return false })
+	if loads.Add([]byte("new"), Load{Requests: 1}); loads.Of("new").Requests != 1 {
+		t.Error("a sweep made no room")
+	}
+}

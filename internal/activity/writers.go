@@ -41,6 +41,7 @@ type writerSlot struct {
 	Writer
 	last    int64    // Unix seconds
 	tallies [2]tally // of the present window, and of the one before
+	sampled bool     // its client's last Sampled object was this manager's
 }
 
 type tally struct {
@@ -55,7 +56,7 @@ func (s *writerSlot) weight() uint64 { return s.tallies[0].weight + s.tallies[1]
 // turn moves on to the window of now, and frees the slots that are then empty.
 func (w *writers) turn(now time.Time) {
 	window := now.Unix() / int64(writersWindow/time.Second)
-	if window == w.window {
+	if window == w.window || window == w.window-1 { // callers read the clock before they get the lock
 		return
 	}
 	for i := range w.slots {
@@ -70,12 +71,28 @@ func (w *writers) turn(now time.Time) {
 	}
 }
 
-// record counts a write. One whose manager was not read goes to the manager that the
-// same client last wrote for, which over many writes gives each about its share.
-func (w *writers) record(now time.Time, by Writer, unsampled bool, bytes uint64, most int) {
+// standIn returns the writer that a client's Skipped object counts for: that of its
+// last Sampled one, which over many writes gives each about its share. Its last write
+// of any kind would not do. All of a cluster is one client, so a kubelet's pods, which
+// are always read, would take the blame for a flood of custom resources.
+func (w *writers) standIn(client accounting.Client) Writer {
+	for i := range w.slots {
+		if s := &w.slots[i]; s.sampled && s.Client == client {
+			return s.Writer
+		}
+	}
+	return Writer{Client: client}
+}
+
+// record counts a write.
+func (w *writers) record(now time.Time, by Writer, sampling accounting.Sampling, bytes uint64, most int) {
 	w.turn(now)
+	skipped := sampling == accounting.Skipped
+	if skipped {
+		by = w.standIn(by.Client)
+	}
 	i := 0
-	for i < len(w.slots) && (w.slots[i].Client != by.Client || !unsampled && w.slots[i].Manager != by.Manager) {
+	for i < len(w.slots) && w.slots[i].Writer != by {
 		i++
 	}
 	switch {
@@ -92,9 +109,16 @@ func (w *writers) record(now time.Time, by Writer, unsampled bool, bytes uint64,
 		old := w.slots[i].tallies
 		w.slots[i] = writerSlot{Writer: by, tallies: [2]tally{{weight: old[0].weight, estimate: true}, {weight: old[1].weight}}}
 	}
+	if sampling == accounting.Sampled {
+		for j := range w.slots {
+			if w.slots[j].Client == by.Client {
+				w.slots[j].sampled = j == i
+			}
+		}
+	}
 	s := w.slots[i]
 	t := &s.tallies[0]
-	s.last, *t = now.Unix(), tally{t.weight + bytes + writeBytes, t.bytes + bytes, t.writes + 1, t.estimate || unsampled}
+	s.last, *t = now.Unix(), tally{t.weight + bytes + writeBytes, t.bytes + bytes, t.writes + 1, t.estimate || skipped}
 	copy(w.slots[1:i+1], w.slots)
 	w.slots[0] = s
 }
@@ -141,7 +165,7 @@ func (r *Recorder) Writers(now time.Time, n int, groups ...string) []WriterWrite
 func (r *Recorder) Granted(now time.Time, to accounting.Client) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.grantees.record(now, Writer{Client: to}, false, 0, allWriters)
+	r.grantees.record(now, Writer{Client: to}, 0, 0, allWriters)
 }
 
 // Grantees is Writers for leases, each of which counts as a write.

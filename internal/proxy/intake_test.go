@@ -129,6 +129,7 @@ func TestALargeRequestOnAnyRouteWaitsForAPlace(t *testing.T) {
 	}
 	full := cap(r.tiers[0].places)
 	r.awaitTier(0, full, len(routes))
+	r.awaitMetric("quotaproxy_waiting_requests", float64(len(routes)))
 
 	// One more gives up, and a small request does not wait.
 	ctx, leave := context.WithCancel(r.ctx)
@@ -145,6 +146,7 @@ func TestALargeRequestOnAnyRouteWaitsForAPlace(t *testing.T) {
 		t.Fatal(err)
 	}
 	r.awaitTier(0, 0, 0) // although the streams are still open
+	r.awaitMetric("quotaproxy_waiting_requests", 0)
 	r.awaitEmptyBudget()
 	if version := must(r.etcd.Client.Get(r.ctx, "k"))(t).Kvs[0].Version; version != 5 {
 		t.Errorf("%d puts were applied, want 5", version)

@@ -21,8 +21,12 @@ func (r *reply) readManager(c *accounting.Change, keyValue []byte) {
 		if f.Number != value || len(f.Bytes) == 0 {
 			continue
 		}
-		if c.Unsampled = f.Bytes[0] == '{' && !jsonReads.Allow(); !c.Unsampled {
-			c.Manager = unique.Make(string(keyspace.Manager(f.Bytes))).Value()
+		if f.Bytes[0] == '{' {
+			if c.Sampling = accounting.Sampled; !jsonReads.Allow() {
+				c.Sampling = accounting.Skipped
+				continue
+			}
 		}
+		c.Manager = unique.Make(string(keyspace.Manager(f.Bytes))).Value()
 	}
 }
