@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"github.com/quotaproxy/quotaproxy/internal/activity"
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
 )
 
@@ -37,6 +38,16 @@ func TestUsageKeepsItsShape(t *testing.T) {
 		f.expect("/api/v1/usage"+query, http.StatusOK, `"empty_groups":[{"name":"tenants/absent","mode":"hard","state":"ok","bytes":0,"keys":0,"max_bytes":1000,`)
 	}
 	f.expect("/api/v1/top?group=tenants/absent", http.StatusOK, `{"largest":[],"hottest":[],"running_seconds":`)
+}
+
+func TestTopKnowsEveryPseudoGroupThatUsageLists(t *testing.T) {
+	f := start(t, sampleRules, Options{})
+	f.put(map[string]int{"/calico/a": 50, "/t/acme/a": 900})
+	f.enforcer.Loads().Add([]byte("(ungrouped)/read"), activity.Load{Requests: 1})
+	f.expect("/api/v1/usage", http.StatusOK, `"name":"(ungrouped)/read"`)
+	f.expect("/api/v1/top?group=(ungrouped)/read", http.StatusOK, `{"largest":[],`)
+	f.expect("/api/v1/top?group=(ungrouped)", http.StatusOK, `{"largest":[{"key":"/calico/a","bytes":50}],`)
+	f.expect("/api/v1/top?group=(ungrouped)/never", http.StatusNotFound, "no group")
 }
 
 func TestUsageOfOneGroup(t *testing.T) {

@@ -131,7 +131,7 @@ func (h *Handler) top(ctx context.Context, query url.Values) (api.Top, *failure)
 	failed := h.walks.do(ctx, func() *failure {
 		scope, groups := group, []string{group}
 		if _, _, exists := h.enforcer.Group(group); !exists && group != "" {
-			usage := NewUsage(h.enforcer.Usage(), h.enforcer.Policy())
+			usage := newProxyUsage(h.enforcer.Usage(), h.enforcer.Policy())
 			if !h.narrow(&usage, group) {
 				return noGroup(group)
 			}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
@@ -18,5 +19,17 @@ func TestStateSelectsByTheJSONAndByTheTable(t *testing.T) {
 				t.Errorf("--state %s selects the %s group: %t", state, shown, got)
 			}
 		}
+	}
+}
+
+func TestRangesThatWaitInNoOneGroupAreListedAsWaiting(t *testing.T) {
+	list := listFlags{state: "waiting"}
+	if rows := list.spanning(api.Load{Requests: 1}); rows != nil {
+		t.Errorf("with no call waiting, got %+v", rows)
+	}
+	var text strings.Builder
+	list.write(&text, list.spanning(api.Load{Queues: map[string]api.Queue{"memory": {Waiting: 58}}}), new(output))
+	if !strings.Contains(text.String(), spanningRow) || !strings.Contains(text.String(), "58 for memory") {
+		t.Errorf("got:\n%s", &text)
 	}
 }

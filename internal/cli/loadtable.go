@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
+	"github.com/quotaproxy/quotaproxy/internal/enforce"
 )
 
 // spanningRow is the name of the row for calls that lie in no one group.
@@ -15,6 +16,14 @@ const spanningRow = "(in no one group)"
 
 func (f *listFlags) showsLoad() bool {
 	return slices.Contains([]string{"requests", "read", "sent", "watchers", "waiting"}, f.sort)
+}
+
+// spanning returns that row for a table of load, and for any table while its calls wait.
+func (f *listFlags) spanning(load api.Load) []api.Group {
+	if !f.showsLoad() && load.Queued() == 0 {
+		return nil
+	}
+	return []api.Group{{Name: spanningRow, State: string(enforce.OK), Load: load}}
 }
 
 func writeLoads(w io.Writer, groups []api.Group) {

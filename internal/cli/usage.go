@@ -75,8 +75,8 @@ some part of it, and --suggest prints rules with room for twice each group's pea
 			return len(args) == 0 && !busy && !g.Heavy && g.Warned+g.Rejected+g.Paced == 0 && figure == 0
 		})
 		all := slices.Concat(usage.Groups, usage.EmptyGroups, pseudo)
-		if list.showsLoad() && len(args) == 0 {
-			all = append(all, api.Group{Name: spanningRow, Load: usage.SpanningReads})
+		if len(args) == 0 {
+			all = append(all, list.spanning(usage.SpanningReads)...)
 		}
 		if list.limit > 0 {
 			usage.PseudoGroups = pseudo

@@ -14,7 +14,7 @@ const maxManager = 128
 
 // Manager returns the field manager that last changed a Kubernetes object in protobuf
 // or JSON, or nil. That is the entry of metadata.managedFields with the latest time,
-// wherever it stands. The result aliases value.
+// wherever it stands. The result may alias value.
 func Manager(value []byte) (name []byte) {
 	if message, found := bytes.CutPrefix(value, []byte(protobufMagic)); found {
 		name = managerOfProtobuf(message)
@@ -55,5 +55,6 @@ func managerOfJSON(value []byte) (name []byte) {
 			name, latest = manager, at
 		}
 	}, "metadata", "managedFields") // an object without them has no manager
+	name, _ = jsonparser.Unescape(name, nil) // nor has one with a broken escape
 	return name
 }

@@ -20,6 +20,7 @@ func TestTheManagerIsTheLatestNotTheLast(t *testing.T) {
 	}
 	for want, entries := range map[string][]metav1.ManagedFieldsEntry{
 		"argo": {entry("kubectl", 1e9), entry("argo", 1e9+1), entry("kubelet", 5), {Manager: "timeless"}},
+		"R&D":  {entry("R&D", 1e9)}, // which JSON escapes
 		"":     nil,
 	} {
 		object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "a", ManagedFields: entries}, Data: map[string]string{"manager": "decoy"}}
