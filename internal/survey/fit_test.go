@@ -29,3 +29,17 @@ func TestFitLeavesEveryGroupRoomToDouble(t *testing.T) {
 		}
 	}
 }
+
+func TestGroupsThatWereOnlyReadDoNotMakeGiantsOfTheTenants(t *testing.T) {
+	rules, err := keyspace.Compile([]keyspace.Rule{{Name: "t", Prefixes: []string{"/t/{x}/"}}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	peaks := map[string]int64{"t/a": 30 << 20, "t/b": 30 << 20, "t/c": 30 << 20}
+	for i := range 100 {
+		peaks[fmt.Sprint("t/", i)] = 0
+	}
+	if rule := Fit(rules, peaks)[0]; *rule.MaxBytes != 64<<20 || len(rule.Overrides) > 0 {
+		t.Errorf("got a limit of %d, and %d overrides", *rule.MaxBytes, len(rule.Overrides))
+	}
+}

@@ -72,6 +72,9 @@ func Suggest(index *accounting.Index) (Suggestion, error) {
 func Fit(rules *keyspace.Rules, sizes map[string]int64) []keyspace.Rule {
 	needs := map[string]map[string]int64{} // by rule, then by the rest of the group's name
 	for group, bytes := range sizes {
+		if bytes == 0 { // any read can invent such a group, and a crowd of them would set the common limit
+			continue
+		}
 		owner, share := rules.Owner(group)
 		rule, rest, _ := strings.Cut(owner, "/")
 		if needs[rule] == nil {
