@@ -21,6 +21,7 @@ const (
 // reaches the ledger by other ways: a scan, a compaction, new rules. So the
 // Recorder's caller also shows it every group from time to time, in a round.
 type week struct {
+	Cluster        uint64    // etcd's id; 0 until it is known
 	Began, Watched time.Time // the first and the last time that the ledger was fresh
 	Gaps           []gap     // in between, oldest first
 	Revision       int64     // the last that was recorded

@@ -66,7 +66,7 @@ func (s *Server) startDataDir(source checkpoint.Source) (clusterID uint64, err e
 		saved := activity.Read(dir, s.Log)
 		offer(func() { s.enforcer.Remember(saved) })
 		if state, id, ok := store.Load(); ok {
-			offer(func() { s.enforcer.Restore(state); clusterID = id })
+			offer(func() { s.enforcer.Restore(state); s.enforcer.OfCluster(id); clusterID = id })
 		}
 		s.unsaved.Store(new(store.Problem))
 		goOn()

@@ -43,7 +43,7 @@ func (s *Server) startLedger() error {
 	storedChanged := make(chan struct{}, 1)
 	f := follower.New(follower.Options{
 		Conn: s.etcd.Own(), Sink: s.enforcer, Log: s.Log, ClusterID: clusterID, AuditInterval: cfg.AuditInterval,
-		RulesChanged: func() { signal(storedChanged) }, Registerer: s.registry, User: s.etcd.User(),
+		RulesChanged: func() { signal(storedChanged) }, Found: s.enforcer.OfCluster, Registerer: s.registry, User: s.etcd.User(),
 	})
 	running.Store(f)
 

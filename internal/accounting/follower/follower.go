@@ -50,8 +50,10 @@ type Options struct {
 	// RulesChanged is called whenever the keys under keyspace.ReservedPrefix may
 	// have changed. It must not block.
 	RulesChanged func()
-	Registerer   prometheus.Registerer
-	User         string // named in the advice on a missing permission
+	// Found is told etcd's cluster id before Sink is given a scan of it.
+	Found      func(clusterID uint64)
+	Registerer prometheus.Registerer
+	User       string // named in the advice on a missing permission
 }
 
 // Follower keeps a Sink equal to etcd.
@@ -60,6 +62,7 @@ type Follower struct {
 	sink         Sink
 	log          *zap.Logger
 	rulesChanged func()
+	found        func(clusterID uint64)
 	user         string
 	metrics      metrics
 
@@ -84,6 +87,7 @@ func New(options Options) *Follower {
 		sink:         options.Sink,
 		log:          options.Log,
 		rulesChanged: options.RulesChanged,
+		found:        options.Found,
 		user:         options.User,
 		metrics:      newMetrics(options.Registerer),
 		audits:       schedule{interval: options.AuditInterval},
@@ -93,6 +97,9 @@ func New(options Options) *Follower {
 	}
 	if f.rulesChanged == nil {
 		f.rulesChanged = func() {}
+	}
+	if f.found == nil {
+		f.found = func(uint64) {}
 	}
 	f.clusterID.Store(options.ClusterID)
 	return f

@@ -94,6 +94,7 @@ func (f *Follower) rebuild(s *session, old *accounting.Index) error {
 	j.replay(index, func(revision int64) {
 		keys := index.Len()
 		f.revision.Store(revision)
+		f.found(s.clusterID)
 		f.sink.Replace(index, revision)
 		f.clusterID.Store(s.clusterID)
 		s.keeper = f
