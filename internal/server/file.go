@@ -1,7 +1,6 @@
 package server
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -29,12 +28,13 @@ const (
 // after the cut. Nothing in the text shows that, so the file must first stay
 // the same for one poll, and for longer if it has lost lines.
 type File struct {
-	path  string
-	flags *pflag.FlagSet
-	good  string    // the text in force
-	tried reading   // the last one judged, good or bad
-	seen  reading   // the last one read
-	since time.Time // when seen was first read
+	path    string
+	flags   *pflag.FlagSet
+	good    string // the text in force
+	inForce *config.Config
+	tried   reading   // the last one judged, good or bad
+	seen    reading   // the last one read
+	since   time.Time // when seen was first read
 
 	lastGood string // the path of the copy; "" for none
 	broken   error  // why the start used that copy, until a good text has been loaded
@@ -47,25 +47,29 @@ type reading struct{ text, failure string }
 // that any later edit is noticed, however soon it comes. If a reload has rejected
 // that text, it returns the last good configuration. stateDir is as in Options.
 func OpenFile(path string, flags *pflag.FlagSet, stateDir string) (*File, *config.Config, error) {
-	f := &File{path: path, flags: flags}
+	f := &File{path: path, flags: flags, inForce: config.Default()}
 	f.seen, f.lastGood = f.read(), f.lastGoodPath(stateDir)
-	cfg, err := f.load()
-	if f.seen.failure == notRegular { // a pipe will do for the start
-		cfg, err = config.Load(path, flags)
-		return f, cfg, err
+	f.tried = f.seen
+	first := f.seen
+	if first.failure == notRegular { // a pipe will do for the start
+		first = f.readText()
 	}
-	// A reload also rejects some valid texts, by comparing them with the one before.
-	doubt := cmp.Or(err, config.CheckNotEmpty(path, f.seen.text))
-	if doubt == nil && !strings.HasSuffix(f.seen.text, "\n") {
+	cfg, err := f.parse(first)
+	// A reload also rejects some valid texts. With no copy, Start is the judge of those.
+	doubt := err
+	if doubt == nil {
+		doubt = checkStartable(f.inForce, cfg)
+	}
+	if doubt == nil && !strings.HasSuffix(first.text, "\n") {
 		doubt = f.errCutOff()
 	}
 	if doubt != nil && f.lastGood != "" {
 		if good := f.readLastGood(); good != nil {
-			// The next edit is compared with this text, as the nearest to the good one.
-			f.good, f.broken = f.seen.text, doubt
-			return f, good, nil
+			cfg, err, f.broken = good, nil, doubt
 		}
 	}
+	// Even a broken text is the nearest to the good one, to compare the next edit with.
+	f.good, f.inForce = f.seen.text, cfg
 	return f, cfg, err
 }
 
@@ -74,6 +78,10 @@ func (f *File) read() reading {
 	if info, err := os.Stat(f.path); err == nil && !info.Mode().IsRegular() {
 		return reading{failure: notRegular}
 	}
+	return f.readText()
+}
+
+func (f *File) readText() reading {
 	data, err := config.Read(f.path)
 	if err != nil {
 		return reading{failure: err.Error()}
@@ -97,23 +105,32 @@ func (f *File) edited() bool { return f.seen != f.tried }
 // load judges the text that was last read.
 func (f *File) load() (*config.Config, error) {
 	f.tried = f.seen
-	empty := config.CheckNotEmpty(f.path, f.seen.text)
-	switch r := f.seen; {
-	case r.failure != "":
-		return nil, errors.New(r.failure)
-	case empty != nil && (f.broken != nil || config.CheckNotEmpty(f.path, f.good) == nil):
-		return nil, empty
-	case f.broken != nil && r.text == f.good:
-		return nil, f.broken
-	case cutOff(r.text, f.good):
+	switch text := f.seen.text; {
+	case f.broken != nil && text == f.good && text != "" && !strings.HasSuffix(text, "\n"):
+		return nil, f.broken // it may be cut off, and the whole text is no longer known
+	case cutOff(text, f.good):
 		// "max_bytes: 10MiB" cut to "max_bytes: 10" would be a valid outage.
 		return nil, f.errCutOff()
 	}
-	cfg, err := config.LoadText(f.path, []byte(f.seen.text), f.flags)
-	if err == nil {
-		f.good, f.broken = f.seen.text, nil
+	cfg, err := f.parse(f.seen)
+	if err != nil {
+		return nil, err
 	}
-	return cfg, err
+	if err := checkStartable(f.inForce, cfg); err != nil {
+		return nil, err
+	}
+	f.good, f.inForce, f.broken = f.seen.text, cfg, nil
+	return cfg, nil
+}
+
+func (f *File) parse(r reading) (*config.Config, error) {
+	if r.failure != "" {
+		return nil, errors.New(r.failure)
+	}
+	if err := config.CheckNotEmpty(f.path, r.text); err != nil && f.path != "" {
+		return nil, err
+	}
+	return config.LoadText(f.path, []byte(r.text), f.flags)
 }
 
 func (f *File) errCutOff() error {

@@ -152,7 +152,7 @@ func (s *Server) connect() (err error) {
 // leaves out why a file was rejected, since that quotes the file.
 func (s *Server) problems() (texts []string) {
 	if s.rejected.Load() != nil {
-		texts = append(texts, `The configuration file was rejected, so the last good one is in force. The log and "quotaproxy check" say why.`)
+		texts = append(texts, `The configuration file was rejected, so the last good one is in force. The log says why.`)
 	}
 	if why := s.unsaved.Load(); why != nil {
 		if err := (*why)(); err != nil {
