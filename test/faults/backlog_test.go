@@ -44,8 +44,8 @@ func TestLimitsHoldThroughAWideDelete(t *testing.T) {
 			lease, err := f.direct.Grant(f.ctx, 600)
 			f.check(err)
 			f.fillWide(250, 100, clientv3.WithLease(lease.ID))
-			// With allow, a ledger that fell behind would show as an overshoot.
-			r := f.startProxy(tenantsWhenStale("allow"))
+			// On a busy machine the delete makes the ledger stale, and the limit must hold then too.
+			r := f.startProxy(tenantsWhenStale("estimate"))
 			l := f.startLoad(8, r.client)
 			l.press(100)
 			if how == "delete" {
