@@ -75,6 +75,7 @@ linters:
             - fmt$
             - maps$
             - math$
+            - math/bits$
             - slices$
             - strings$
             - time$
