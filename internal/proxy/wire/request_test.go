@@ -19,6 +19,8 @@ import (
 
 const testDepth = 8
 
+var sameRequest = cmp.Options{cmpopts.EquateEmpty(), cmpopts.EquateComparable(enforce.Op{}.From)}
+
 func sub(number protowire.Number, parts ...[]byte) []byte {
 	return protowire.AppendBytes(protowire.AppendTag(nil, number, protowire.BytesType), bytes.Join(parts, nil))
 }
@@ -235,7 +237,7 @@ func FuzzAgainstEtcdsDecoder(f *testing.F) {
 			if err != nil {
 				t.Fatalf("%s accepted what etcd cannot read: %v", name, err)
 			}
-			if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
+			if diff := cmp.Diff(want, got, sameRequest); diff != "" {
 				t.Fatalf("%s (-etcd +ours):\n%s", name, diff)
 			}
 		}
@@ -251,7 +253,7 @@ func TestAnAmbiguousReadIsStillReadAsEtcdWill(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			if got, err := readers[name].parse(msg); err == nil || !cmp.Equal(want, got) {
+			if got, err := readers[name].parse(msg); err == nil || !cmp.Equal(want, got, sameRequest) {
 				t.Errorf("%s %q is read as %+v, %v; want %+v and an error", name, msg, got, err, want)
 			}
 		}
