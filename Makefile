@@ -10,6 +10,10 @@ SEED     ?= 1
 
 .PHONY: build demo install dist test lint e2e soak bench clean
 
+# Only a static program can be its own image. The checks compile the same way,
+# so that they share one build cache.
+build lint e2e soak bench: export CGO_ENABLED = 0
+
 build:
 	go build -ldflags '-s -w -X github.com/quotaproxy/quotaproxy/internal/cli.version=$(VERSION)' -o bin/quotaproxy ./cmd/quotaproxy
 
