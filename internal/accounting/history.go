@@ -31,13 +31,15 @@ type mass struct{ bytes, footprint int64 }
 func (m *mass) add(o mass) { m.bytes, m.footprint = m.bytes+o.bytes, m.footprint+o.footprint }
 
 // freedBy follows etcd, which keeps the tombstones of the compact revision
-// itself so that a watch from there still sees the deletes.
+// itself so that a watch from there still sees the deletes. Older releases of etcd
+// drop them, and are counted too high by that much.
 func (r *remnant) freedBy(compacted int64) bool {
 	return r.revision < compacted || r.revision == compacted && !r.tombstones
 }
 
 // History is the history that a ledger held at one revision. It never changes,
-// and may be read while the ledger goes on. The zero History knows nothing.
+// and may be read while the ledger goes on. It counts the old versions of keys, and
+// for each delete a tombstone as long as its key. The zero History knows nothing.
 type History struct {
 	Revision  int64
 	Since     int64 // every event after this revision is in it

@@ -21,6 +21,10 @@ import (
 var wholeObject = map[string]bool{"": true, "status": true, "ephemeralcontainers": true, "resize": true, "approval": true}
 
 // review judges one request. An error means that the request is malformed.
+//
+// The proxy enforces without the webhook, so it denies only what is sure to be
+// refused. It estimates sizes from below, and never denies an update that does not
+// grow, or one of a terminating object.
 func (h *webhook) review(ctx context.Context, request *admissionv1.AdmissionRequest) (*admissionv1.AdmissionResponse, error) {
 	response := &admissionv1.AdmissionResponse{UID: request.UID, Allowed: true}
 	creating := request.Operation == admissionv1.Create

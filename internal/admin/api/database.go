@@ -74,6 +74,7 @@ type Brake struct {
 // HeldBack is the brake's cause for a write. A refusal has the same words.
 type HeldBack struct {
 	// Who is a group, a crowd of groups, or "(leases)" for lease grants.
+	// Package brake's doc explains each Reason. Remedy is Advice in one word.
 	Who    string `json:"who"`
 	Reason string `json:"reason"`
 	Remedy string `json:"remedy"`

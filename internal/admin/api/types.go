@@ -11,7 +11,7 @@ type Usage struct {
 	Revision  int64    `json:"revision"`
 	Stale     bool     `json:"stale"`    // etcd may be ahead of Revision
 	AllWarn   bool     `json:"all_warn"` // "quota mode warn" is in force
-	Total     Amount   `json:"total"`
+	Total     Amount   `json:"total"`    // of all live keys
 	Ungrouped Amount   `json:"ungrouped"`
 	Limits    LimitSum `json:"limits"`
 	// Database is nil when etcd does not tell.
@@ -42,8 +42,10 @@ type Usage struct {
 	YoungerRules map[string]int64 `json:"younger_rules,omitempty"`
 	// GrowthSeconds is the period that each group's GrowthBytes, PeriodWrittenBytes
 	// and Sparkline cover.
-	GrowthSeconds int64   `json:"growth_seconds,omitempty"`
-	Groups        []Group `json:"groups"`
+	GrowthSeconds int64 `json:"growth_seconds,omitempty"`
+	// Groups are in the order of their names. One that a pattern makes is among them
+	// only while it holds a key.
+	Groups []Group `json:"groups"`
 	// EmptyGroups hold no key, so a scan would not find them, but they have history,
 	// or a min_bytes, or were used lately, or they have a stored override and were asked for by name.
 	EmptyGroups []Group `json:"empty_groups,omitempty"`
@@ -88,7 +90,7 @@ type Group struct {
 	// ShortName is how labels, logs and tables show a Name that is too long for them.
 	ShortName string `json:"short_name,omitempty"`
 	Mode      string `json:"mode"`
-	State     string `json:"state"`
+	State     string `json:"state"` // ok, warning from warn_at, or exceeded at or over a limit
 	Amount
 	MaxBytes *int64 `json:"max_bytes"`
 	MaxKeys  *int64 `json:"max_keys"`
@@ -98,14 +100,17 @@ type Group struct {
 	MaxWriteRate   *Rate  `json:"max_write_rate,omitempty"`
 	MaxConcurrency *int64 `json:"max_concurrency,omitempty"`
 	MaxWatchers    *int64 `json:"max_watchers,omitempty"`
-	LimitSource    string `json:"limit_source"`
+	// LimitSource is the highest layer that applied: "rule", "override", "resourcequota"
+	// or "stored override".
+	LimitSource string `json:"limit_source"`
 
+	// Under a plain rule, ReserveBytes is the reserve for locks, which Kubernetes objects may pass.
 	ReserveBytes     int64 `json:"reserve_bytes"`
 	ReserveUsedBytes int64 `json:"reserve_used_bytes"`
 
 	// The counters run across restarts, unless data_dir is off.
-	WrittenBytes uint64 `json:"written_bytes"`
-	Warned       uint64 `json:"warned"`
+	WrittenBytes uint64 `json:"written_bytes"` // put through any path
+	Warned       uint64 `json:"warned"`        // writes that hard mode would have refused
 	Rejected     uint64 `json:"rejected"`
 	// ByLimit splits those two by the setting that the write did not fit.
 	ByLimit map[string]Violations `json:"by_limit,omitempty"`
@@ -160,7 +165,7 @@ type Refusal struct {
 	// Group is the one whose limit was in the way, which may enclose this one.
 	Group  string `json:"group"`
 	Warned bool   `json:"warned,omitempty"` // the write went through, in warn mode
-	Recent bool   `json:"recent,omitempty"` // it still calls for attention
+	Recent bool   `json:"recent,omitempty"` // it is under 15 minutes old, and still calls for attention
 }
 
 // Rate is a budget of written bytes.

@@ -17,6 +17,11 @@ import (
 // A floor must not rise through anything that a tenant can do again and again, or
 // the reserve would have no end. Judge.floors has an entry only while a group
 // that has a floor is over.
+//
+// A tenant may edit its ResourceQuota. If its group is already over, lowering that
+// therefore lifts the floor no higher than the old limit plus its reserve, or plus a
+// tenth if that is more. The checkpoint keeps the floors, because a start without
+// them takes each afresh, and so grants a new reserve.
 
 var noFloor = accounting.Floor{Limit: usage{Bytes: keyspace.NoLimit, Keys: keyspace.NoLimit}}
 

@@ -15,6 +15,12 @@ import "github.com/quotaproxy/quotaproxy/internal/keyspace"
 // Where replicas are known, a group that looks empty gets no larger share. While
 // this replica's writes are on their way, another can fill the group, one confirmed
 // share after the next. company.go says when a proxy takes itself to be alone.
+//
+// The bound does not cover a stale replica. Nor does it cover a write of unknown
+// outcome, which leaves the share at once so that it does not block the group. And an
+// update that puts back a key which another replica has just deleted, or a Txn that
+// pays with such a key, passes once it has waited MaxWait. A mod_revision compare
+// rules that out.
 type share struct{ *space }
 
 func shareOf(limit int64) int64 { return limit / 100 }

@@ -15,6 +15,10 @@ import (
 // update that loses its compare. So waste also has a bucket of its own, of the same rate,
 // and a large request waits until it can pay its whole size from that. It gets back what
 // it then stores. A group that wastes little thus never waits, even at its write rate.
+//
+// Only a group in which the request can put or delete pays. So nobody pays for a Txn
+// that goes through raft only because it nests another, or has a write in a branch
+// that cannot run.
 
 const (
 	// largeProposal is more than a Txn of 128 ordinary deletes.
