@@ -45,14 +45,14 @@ func TestAlerts(t *testing.T) {
 	run(t, dir, promtool, "check", "rules", "alerts.yaml")
 	run(t, dir, promtool, "test", "rules", "alerts_test.yaml")
 
-	runbook, list, tests := read(t, shipped(t, "docs/runbook.md")), read(t, shipped(t, "docs/monitoring.md")), read(t, dir+"/alerts_test.yaml")
+	runbook, tests := read(t, shipped(t, "docs/runbook.md")), read(t, dir+"/alerts_test.yaml")
+	if sections, want := strings.Count(runbook, "\n### Quotaproxy"), len(alerts(t)); sections != want {
+		t.Errorf("the runbook has sections for %d alerts, want %d", sections, want)
+	}
 	for _, a := range alerts(t) {
 		link := "runbook.md#" + strings.ToLower(a.Alert)
 		if a.Annotations.Runbook != "docs/"+link || !strings.Contains(runbook, "\n### "+a.Alert+"\n") {
 			t.Errorf("%s does not link to its own section of the runbook", a.Alert)
-		}
-		if !strings.Contains(list, "("+link+")") {
-			t.Errorf("docs/monitoring.md does not list %s", a.Alert)
 		}
 		if !strings.Contains(tests, link+"\n") {
 			t.Errorf("no test makes %s fire", a.Alert)
