@@ -113,18 +113,14 @@ func (b *Brake) Note(c *Cause) {
 // Held returns, in the order of their groups, why the writes that were noted lately
 // would be held back now.
 func (b *Brake) Held() (causes []*Cause) {
-	maps.DeleteFunc(b.held, func(_ string, c *Cause) bool {
+	maps.DeleteFunc(b.held, func(_ string, c *Cause) bool { return b.Now.Sub(c.at) > heldFor })
+	for _, c := range b.held {
 		if c.Reason >= Burst && b.Now.Sub(c.at) < burstFor {
 			causes = append(causes, c)
-			return false
+		} else if now := b.causeNow(c.write()); now != nil {
+			causes = append(causes, now)
 		}
-		now := b.causeNow(c.write())
-		if now == nil || b.Now.Sub(c.at) > heldFor {
-			return true
-		}
-		causes = append(causes, now)
-		return false
-	})
+	}
 	slices.SortFunc(causes, func(a, b *Cause) int { return cmp.Compare(a.Group, b.Group) })
 	return causes
 }
