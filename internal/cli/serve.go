@@ -5,6 +5,7 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"go.uber.org/zap"
@@ -63,6 +64,10 @@ func serve(cmd *cobra.Command, path string) error {
 	s, err := server.Start(server.Options{Config: cfg, File: file, StateDir: stateDir, Log: log, Level: level})
 	if err != nil {
 		return err
+	}
+	// Every port is open, so "systemctl start" may return. Without systemd this does nothing.
+	if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
+		log.Warn("systemd could not be told that the proxy has started", zap.Error(err))
 	}
 	for {
 		select {

@@ -3,10 +3,12 @@
 package deploy
 
 import (
+	"net"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
 	"github.com/quotaproxy/quotaproxy/test/harness"
@@ -26,8 +28,16 @@ func TestUnitCommands(t *testing.T) {
 
 	start := harness.NewCommand(t, "sh", "-c", "exec "+commands["ExecStart"][0])
 	start.Env = []string{"QUOTAPROXY_ETCD_ENDPOINTS=" + harness.StartEtcd(t).URL, "QUOTAPROXY_LISTEN=" + etcdtest.FreeAddr(t), "QUOTAPROXY_ADMIN_LISTEN=" + admin}
+	systemd, err := net.ListenPacket("unixgram", filepath.Join(dir, "notify"))
+	must(t, err)
+	defer systemd.Close()
+	start.Env = append(start.Env, "NOTIFY_SOCKET="+systemd.LocalAddr().String())
 	service := start.Start()
-	service.WaitLog("serving etcd clients")
+	message := make([]byte, 100)
+	must(t, systemd.SetDeadline(time.Now().Add(etcdtest.Patience)))
+	size, _, err := systemd.ReadFrom(message)
+	must(t, err)
+	wantText(t, commands["Type"][0]+" "+string(message[:size])+service.Logs(), "notify READY=1", "serving etcd clients")
 	reload := harness.NewCommand(t, "sh", "-c", strings.Join(commands["ExecReload"], " && "))
 	reload.Env = []string{"MAINPID=" + strconv.Itoa(service.PID())}
 	reload.OK()
