@@ -5,12 +5,12 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"time"
 
+	"github.com/google/renameio/v2"
 	"go.uber.org/zap"
 	"go.yaml.in/yaml/v3"
 
@@ -101,15 +101,5 @@ func writeLastGood(path string, r *rejection) error {
 	if err := cmp.Or(err, os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
 		return err
 	}
-	// Proxies that share a file share its copy, so each needs a name of its own until the rename.
-	file, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path))
-	if err != nil {
-		return err
-	}
-	defer os.Remove(file.Name())
-	_, err = file.Write(append(r.text.heading(), text...))
-	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(file.Name(), path)
+	return renameio.WriteFile(path, append(r.text.heading(), text...), 0o600, renameio.WithTempDir(filepath.Dir(path)))
 }
