@@ -93,6 +93,7 @@ func checkRelease(t *testing.T, program, platform string) {
 func tryDemo(t *testing.T, program string) {
 	t.Helper()
 	wantText(t, run(t, t.TempDir(), program, "version"), "quotaproxy "+version+" ")
+	checkImage(t, program)
 	admin := etcdtest.FreeAddr(t)
 	demo := harness.StartProcess(t, "demo", "sh", "-c", `cd "$0" && exec "$@"`, t.TempDir(),
 		program, "demo", "--listen", etcdtest.FreeAddr(t), "--admin-listen", admin)
