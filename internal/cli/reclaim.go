@@ -1,12 +1,10 @@
 package cli
 
 import (
-	"bufio"
 	"cmp"
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -138,7 +136,7 @@ func (f *reclaimFlags) run(cmd *cobra.Command) (err error) {
 	if err := r.CheckRoot(ctx, etcd); err != nil {
 		return fmt.Errorf("nothing was changed: %w", err)
 	}
-	if err := f.confirm(cmd); err != nil {
+	if err := confirm(cmd, f.yes); err != nil {
 		return err
 	}
 
@@ -164,27 +162,6 @@ func (f *reclaimFlags) run(cmd *cobra.Command) (err error) {
 		err = errors.Join(errors.New(last.Detail), err)
 	}
 	return finish(err)
-}
-
-func (f *reclaimFlags) confirm(cmd *cobra.Command) error {
-	if f.yes {
-		return nil
-	}
-	fmt.Fprint(cmd.ErrOrStderr(), "\nGo ahead? [y/N] ")
-	// Ctrl-C only ends the context, which a read from the terminal does not notice.
-	answered := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n') // no input is no consent
-		answered <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case answer := <-answered:
-		if answer == "y" || answer == "yes" {
-			return nil
-		}
-	case <-cmd.Context().Done():
-	}
-	return errors.New("nothing was changed: answer y, or give --yes")
 }
 
 func printable(text string) string { return keyspace.Escape([]byte(text)) }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -81,4 +82,16 @@ func TestExamplesAreValid(t *testing.T) {
 	for _, file := range append(files, shipped(t, "deploy/kubeadm/quotaproxy.yaml")) {
 		t.Run(filepath.Base(file), func(t *testing.T) { check(t, read(t, file)) })
 	}
+}
+
+// fromManual returns the matches of pattern's group in docs/deploy.md.
+func fromManual(t *testing.T, pattern string, count int) (found []string) {
+	t.Helper()
+	for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(read(t, shipped(t, "docs/deploy.md")), -1) {
+		found = append(found, match[1])
+	}
+	if len(found) != count {
+		t.Fatalf("docs/deploy.md has %d matches of %s, want %d", len(found), pattern, count)
+	}
+	return found
 }

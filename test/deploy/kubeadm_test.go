@@ -41,13 +41,12 @@ kubernetesVersion: VERSION
 certificatesDir: ROOT/etc/kubernetes/pki
 `
 
-// newNode has kubeadm make certificates and manifests. more extends the ClusterConfiguration.
+// newNode writes kubeadm's file. more extends the ClusterConfiguration.
 func newNode(t *testing.T, more string) node {
 	t.Helper()
 	n := node{t, t.TempDir()}
 	version := strings.TrimSpace(run(t, n.root, kube.Binary(t, "kubeadm"), "version", "-o", "short"))
 	write(t, n.path("kubeadm.yaml"), strings.NewReplacer("ROOT", n.root, "VERSION", version).Replace(kubeadmConfig)+more)
-	n.kubeadm("init phase control-plane apiserver --dry-run")
 	return n
 }
 
@@ -56,8 +55,14 @@ func (n node) pki(name string) string  { return n.path("etc/kubernetes/pki/" + n
 
 func (n node) kubeadm(command string) string {
 	n.t.Helper()
+	return n.kubeadmInto("etc/kubernetes/manifests", command)
+}
+
+// kubeadmInto has a dry run write its files in dir.
+func (n node) kubeadmInto(dir, command string) string {
+	n.t.Helper()
 	cmd := harness.NewCommand(n.t, kube.Binary(n.t, "kubeadm"), append(strings.Fields(command), "--config", n.path("kubeadm.yaml"))...)
-	cmd.Env = []string{"KUBEADM_INIT_DRYRUN_DIR=" + n.path("etc/kubernetes/manifests")}
+	cmd.Env = []string{"KUBEADM_INIT_DRYRUN_DIR=" + n.path(dir)}
 	return cmd.OK()
 }
 
@@ -97,27 +102,13 @@ func (n node) mount(volume corev1.Volume, at string) {
 	must(n.t, os.Symlink(source, at))
 }
 
-// fromManual returns the matches of pattern's group in docs/deploy.md.
-func fromManual(t *testing.T, pattern string, count int) (found []string) {
-	t.Helper()
-	for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(read(t, shipped(t, "docs/deploy.md")), -1) {
-		found = append(found, match[1])
-	}
-	if len(found) != count {
-		t.Fatalf("docs/deploy.md has %d matches of %s, want %d", len(found), pattern, count)
-	}
-	return found
-}
-
-// TestKubeadm follows docs/deploy.md in, through the optional steps, and out again.
-func TestKubeadm(t *testing.T) {
+// TestManifestsByHand uses the files in deploy/kubeadm as they are, as installs from before "kubeadm install" do.
+func TestManifestsByHand(t *testing.T) {
 	t.Parallel()
 	n := newNode(t, "")
+	n.kubeadm("init phase control-plane apiserver --dry-run")
 	n.kubeadm("init phase certs all")
 	n.kubeadm("init phase etcd local --dry-run")
-	edits := fromManual(t, `(?m)^(sed -i .*--etcd-servers.*)$`, 2)
-	edit := func(line string) { run(t, n.root, "sh", "-c", strings.ReplaceAll(line, " /etc/", " etc/")) }
-
 	var static corev1.Pod
 	must(t, yaml.UnmarshalStrict([]byte(read(t, shipped(t, "deploy/kubeadm/pod.yaml"))), &static))
 	uncommented := regexp.MustCompile(`(?m)^#(apiserver:|  )`).ReplaceAllString(read(t, shipped(t, "deploy/kubeadm/quotaproxy.yaml")), "$1")
@@ -136,8 +127,6 @@ func TestKubeadm(t *testing.T) {
 	p.awaitReady(t)
 	p.checkOutlivesATypo(t)
 
-	edit(edits[0])
-	n.wantEtcdServers("https://" + p.config.Listen)
 	plane := kube.Start(t, kube.Options{EtcdURL: p.URL, Flags: n.flags("kube-apiserver", "^--(etcd-(ca|cert|key)file|client-ca-file)=")})
 	// A static pod reaches the API server as the kubelet's mirror of it.
 	static.Annotations, static.Spec.NodeName = map[string]string{corev1.MirrorPodAnnotationKey: "hash"}, "node"
@@ -181,8 +170,6 @@ func TestKubeadm(t *testing.T) {
 	}
 
 	// The webhook's registration stays behind, and must block nothing.
-	edit(edits[1])
-	n.wantEtcdServers(p.config.Etcd.Endpoints[0])
 	plane.StopAPIServer()
 	p.Kill()
 	plane.EtcdURL = etcdURL
@@ -207,23 +194,4 @@ func (n node) handshake(p *pod, client string) (*x509.Certificate, error) {
 	}
 	defer conn.Close()
 	return conn.ConnectionState().PeerCertificates[0], nil
-}
-
-// An upgrade writes kube-apiserver's manifest anew from the ClusterConfiguration.
-// A second --etcd-servers would not do: kube-apiserver uses both.
-func TestKubeadmKeepsTheFlag(t *testing.T) {
-	t.Parallel()
-	newNode(t, fromManual(t, "(?s)```yaml\n(apiServer:.*?)```", 1)[0]).wantEtcdServers("https://127.0.0.1:23790")
-}
-
-// The label is a step of its own, since "ctr images import" has no --label in containerd 1.7.
-func TestGuidePinsThePodsImage(t *testing.T) {
-	t.Parallel()
-	_, image, _ := strings.Cut(read(t, shipped(t, "deploy/kubeadm/pod.yaml")), " image: ")
-	image, _, _ = strings.Cut(image, "\n")
-	want := "docker save " + image + " | ssh NODE ctr -n k8s.io images import -\n" +
-		"ssh NODE ctr -n k8s.io images label docker.io/library/" + image + " io.cri-containerd.pinned=pinned\n"
-	if !strings.Contains(read(t, shipped(t, "docs/deploy.md")), want) {
-		t.Errorf("docs/deploy.md lacks\n%s", want)
-	}
 }
