@@ -1,4 +1,7 @@
-# /etc/kubernetes/manifests/quotaproxy.yaml on each control-plane node.
+# /etc/kubernetes/manifests/quotaproxy.yaml on each control-plane node. "quotaproxy kubeadm
+# install" fits it to the node. By hand, import the output of "quotaproxy image", pin it with
+# the label io.cri-containerd.pinned=pinned, and set --etcd-servers=https://127.0.0.1:23790
+# once /readyz answers. List no etcd beside the proxy, or kube-apiserver would write to both.
 apiVersion: v1
 kind: Pod
 metadata:

@@ -1,5 +1,7 @@
 # All that the configuration's apiserver section needs, for a kubeconfig of the
 # user "quotaproxy". Leave out the rights of what you do not use.
+# By hand, write the kubeconfig with "kubeadm kubeconfig user --client-name quotaproxy",
+# check its server address, and renew it within a year.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
