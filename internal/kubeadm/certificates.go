@@ -62,15 +62,18 @@ func (m manifest) bundleFile() string {
 	return filepath.Join(filepath.Dir(m.flag("client-ca-file")), "quotaproxy-etcd-ca.crt")
 }
 
-// clusterCA fails on a node that does not have the CA's key.
-func (m manifest) clusterCA() (tls.Certificate, error) {
+// clusterCA returns nil on a node that does not have the CA's key.
+func (m manifest) clusterCA() *tls.Certificate {
 	path := m.flag("client-ca-file")
-	return tls.LoadX509KeyPair(path, strings.TrimSuffix(path, ".crt")+".key")
+	if ca, err := tls.LoadX509KeyPair(path, strings.TrimSuffix(path, ".crt")+".key"); err == nil {
+		return &ca
+	}
+	return nil
 }
 
 // kubeconfig has a certificate that lasts as long as the cluster's CA, since
 // kubeadm would not renew it. It has no rights but those of rbac.yaml.
-func (n Node) kubeconfig(m manifest, ca tls.Certificate) (file, error) {
+func (n Node) kubeconfig(m manifest, ca *tls.Certificate) (file, error) {
 	roots, err := os.ReadFile(m.flag("client-ca-file"))
 	if err != nil {
 		return file{}, err
@@ -93,7 +96,7 @@ func (n Node) kubeconfig(m manifest, ca tls.Certificate) (file, error) {
 	return f, err
 }
 
-func issue(ca tls.Certificate) (*clientcmdapi.AuthInfo, error) {
+func issue(ca *tls.Certificate) (*clientcmdapi.AuthInfo, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, err

@@ -120,7 +120,7 @@ func (in *installation) credentials() (made files, err error) {
 			return nil, err
 		}
 	}
-	if ca, err := in.apiServer.clusterCA(); err == nil && slices.Contains(named, in.path(kubeconfigFile)) {
+	if ca := in.apiServer.clusterCA(); ca != nil && slices.Contains(named, in.path(kubeconfigFile)) {
 		kubeconfig, err := in.kubeconfig(in.apiServer, ca)
 		if err != nil {
 			return nil, err

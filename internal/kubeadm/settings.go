@@ -124,8 +124,8 @@ func (in *installation) completeAPIServer(d *document, given *config.Config, ser
 		section = *given.APIServer
 	}
 	if section.Kubeconfig == "" {
-		if _, err := in.apiServer.clusterCA(); err != nil {
-			in.note("Labels, Events, ResourceQuotas and the webhook stay off, since no kubeconfig can be signed here (" + err.Error() + "). Name your own in apiserver.kubeconfig.")
+		if in.apiServer.clusterCA() == nil {
+			in.note("Labels, Events, ResourceQuotas and the webhook stay off: without the key of the cluster's CA, no kubeconfig can be signed here. Name your own in apiserver.kubeconfig.")
 			return nil
 		}
 		err = set(d, in.path(kubeconfigFile), "apiserver", "kubeconfig")
