@@ -14,7 +14,8 @@ const maxManager = 128
 
 // Manager returns the field manager that last changed a Kubernetes object in protobuf
 // or JSON, or nil. That is the entry of metadata.managedFields with the latest time,
-// wherever it stands. The result may alias value.
+// wherever it stands. A write that only removes fields leaves the one before. The
+// result may alias value.
 func Manager(value []byte) (name []byte) {
 	if message, found := bytes.CutPrefix(value, []byte(protobufMagic)); found {
 		name = managerOfProtobuf(message)

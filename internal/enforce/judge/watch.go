@@ -168,6 +168,7 @@ func (j *Judge) author(k *heldKey, c accounting.Change, old accounting.Entry) *p
 }
 
 // Writer returns who sent the put that was last applied, if this judge admitted it.
+// A put that etcd commits after its hold has ended counts as another's.
 func (j *Judge) Writer() accounting.Client { return j.writer }
 
 // Built reports whether the ledger has caught up once. Until then the watch replays the past.
