@@ -14,7 +14,7 @@ import (
 	"github.com/quotaproxy/quotaproxy/test/harness"
 )
 
-// TestRecovery follows docs/kubernetes.md through a namespace that has spent its
+// TestRecovery follows docs/runbook.md through a namespace that has spent its
 // whole reserve: turning on encryption, and then removing objects that it hides.
 func TestRecovery(t *testing.T) {
 	t.Parallel()
