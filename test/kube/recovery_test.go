@@ -14,8 +14,9 @@ import (
 	"github.com/quotaproxy/quotaproxy/test/harness"
 )
 
-// TestRecovery follows docs/runbook.md through a namespace that has spent its
-// whole reserve: turning on encryption, and then removing objects that it hides.
+// TestRecovery follows docs/kubernetes.md and docs/runbook.md through a namespace that
+// has spent its whole reserve: turning on encryption, and then removing objects that
+// it hides.
 func TestRecovery(t *testing.T) {
 	t.Parallel()
 	encryption := filepath.Join(t.TempDir(), "encryption.yaml")
