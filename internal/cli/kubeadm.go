@@ -86,6 +86,8 @@ to this program.`,
 		done := `kube-apiserver goes through the proxy. "quotaproxy usage" shows what fills etcd.`
 		if !slices.ContainsFunc(rules.List(), keyspace.Rule.AnyHard) {
 			done += "\nNo rule is hard, so nothing is refused. Set \"mode: hard\" in /etc/quotaproxy/quotaproxy.yaml to protect etcd."
+		} else if (keyspace.Policy{Rules: rules, Database: cfg.Brake()}).Brake().Mode != keyspace.Hard {
+			plan.Notes = append(plan.Notes, noBrake)
 		}
 		return f.carryOut(cmd, plan, done+"\nDo the same on every other control-plane node.")
 	}
@@ -102,11 +104,11 @@ way back in an emergency. Whatever it could not reach is listed, with exit statu
 	}
 	f := addNodeFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		plan, err := f.node.Uninstall(func(text string) { fmt.Fprintln(cmd.OutOrStdout(), text) })
+		plan, err := f.node.Uninstall(cmd.Context(), func(text string) { fmt.Fprintln(cmd.OutOrStdout(), text) })
 		if err != nil {
 			return fmt.Errorf("nothing was changed: %w", err)
 		}
-		return f.carryOut(cmd, plan, "kube-apiserver goes straight to etcd, and the proxy is gone from this node.")
+		return f.carryOut(cmd, plan, "The proxy is gone from this node.")
 	}
 	return cmd
 }

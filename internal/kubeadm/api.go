@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/tls"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -11,7 +12,6 @@ import (
 	"slices"
 	"strings"
 
-	yamlv3 "go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -65,6 +65,12 @@ func (a api) ready(ctx context.Context) error {
 		return errors.New(strings.Join(failed, "; "))
 	}
 	return err
+}
+
+// isRejection reports whether the API is there, but it and the client do not accept each other.
+func isRejection(err error) bool {
+	_, distrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	return distrusted || apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err)
 }
 
 // await waits until a kube-apiserver that takes the route is ready.
@@ -159,41 +165,4 @@ func (a api) deleteObjects(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// forgetFlag takes the proxy out of kubeadm's ClusterConfiguration, where an
-// install by hand put it, and reports whether it was there.
-func (a api) forgetFlag(ctx context.Context, isProxy func(string) bool) (bool, error) {
-	const path, key, flag = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config", "ClusterConfiguration", "etcd-servers"
-	stored, err := get[corev1.ConfigMap](ctx, a.client.Get().AbsPath(path))
-	if apierrors.IsNotFound(err) {
-		return false, nil
-	} else if err != nil {
-		return false, err
-	}
-	d, err := parseDocument([]byte(stored.Data[key]))
-	if err != nil {
-		return false, fmt.Errorf("kubeadm-config: %w", err)
-	}
-	args := d.get("apiServer", "extraArgs")
-	before := len(args.Content)
-	if isProxy(member(args, flag).Value) { // v1beta3 has a map, and v1beta4 a list
-		remove(args, flag)
-	}
-	args.Content = slices.DeleteFunc(args.Content, func(arg *yamlv3.Node) bool {
-		return member(arg, "name").Value == flag && isProxy(member(arg, "value").Value)
-	})
-	if len(args.Content) == before {
-		return false, nil
-	}
-	text, err := d.bytes(true)
-	if err != nil {
-		return false, err
-	}
-	stored.Data[key] = string(text)
-	body, err := json.Marshal(stored)
-	if err != nil {
-		return false, err
-	}
-	return true, a.client.Put().AbsPath(path).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body).Do(ctx).Error()
 }

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -111,4 +112,37 @@ func issue(ca *tls.Certificate) (*clientcmdapi.AuthInfo, error) {
 	certText, badCert := cert.EncodeCertificates(&x509.Certificate{Raw: signed})
 	keyText, badKey := keyutil.MarshalPrivateKeyToPEM(key)
 	return &clientcmdapi.AuthInfo{ClientCertificateData: certText, ClientKeyData: keyText}, errors.Join(badCert, badKey)
+}
+
+// credentials returns the files that the settings name and this command makes, and sets the route to the proxy.
+func (in *installation) credentials() (made files, err error) {
+	named := namedFiles(in.config)
+	if slices.Contains(named, in.path(ownCertFile)) {
+		if made, err = in.ownCertificate(); err != nil {
+			return nil, err
+		}
+	}
+	if ca := in.apiServer.clusterCA(); ca != nil && slices.Contains(named, in.path(kubeconfigFile)) {
+		kubeconfig, err := in.kubeconfig(in.apiServer, ca)
+		if err != nil {
+			return nil, err
+		}
+		made = append(made, kubeconfig)
+	}
+	in.proxied = route{schemeOf(in.config.TLS) + "://" + reachable(in.config.Listen), in.direct.CAFile}
+	// The bundle keeps etcd's CA, for --etcd-servers-overrides and for a way back by hand.
+	if trusted := in.trust(made, in.config.TLS.CertFile); in.etcdCA != nil && !bytes.Equal(trusted, in.etcdCA) {
+		in.proxied.CAFile = in.apiServer.bundleFile()
+		made = append(made, file{in.proxied.CAFile, joinPEM(in.etcdCA, trusted), 0o644})
+	}
+	return made, nil
+}
+
+// trust returns what kube-apiserver must trust to accept one of the proxy's certificates.
+func (in *installation) trust(made files, certFile string) []byte {
+	chain, _ := made.read(certFile) // makePod names a file that is missing
+	if verify(chain, in.etcdCA, "", x509.ExtKeyUsageServerAuth) != nil {
+		return in.etcdCA
+	}
+	return chain
 }

@@ -16,8 +16,6 @@ const (
 	// This is how containerd spells a name that has no registry.
 	repository     = "docker.io/library/quotaproxy"
 	ownImagePrefix = repository + ":sha-"
-	// handImage is the name in pod.yaml.
-	handImage = repository + ":local"
 )
 
 // imageName differs for each program, even if their versions do not.
@@ -78,15 +76,4 @@ func (n Node) removeImages(ctx context.Context, unwanted func(name string) bool)
 	}
 	_, err = n.images(ctx, nil, append([]string{"rm"}, names...)...)
 	return err
-}
-
-// usesHandImage reports whether the pod on the node runs pod.yaml's image. If
-// not, an image of that name is someone else's, such as a Helm release's.
-func (n Node) usesHandImage() bool {
-	m, err := n.readManifest(podManifest)
-	if err != nil {
-		return false
-	}
-	containers := m.get("spec", "containers").Content
-	return len(containers) > 0 && strings.HasSuffix(handImage, "/"+member(containers[0], "image").Value)
 }

@@ -3,18 +3,17 @@ package kubeadm
 import (
 	"bytes"
 	"context"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/deploy"
 	"github.com/quotaproxy/quotaproxy/internal/image"
 )
+
+const restartNote = "kube-apiserver restarts. A cluster with one control-plane node has no API meanwhile."
 
 // installation is what Install has worked out so far.
 type installation struct {
@@ -23,7 +22,8 @@ type installation struct {
 	apiServer       manifest // as it was found
 	api             api
 	direct, proxied route
-	wasProxied      bool // kube-apiserver depended on the proxy before this run
+	wasProxied      bool  // kube-apiserver depended on the proxy before this run
+	unready         error // why the API was not ready then
 	etcdCA          []byte
 	config          *config.Config
 	program         []byte
@@ -48,8 +48,10 @@ func (n Node) Install(ctx context.Context, configPath, imageRef string) (_ *Plan
 	if in.program, err = image.Program(); err != nil {
 		return nil, nil, err
 	}
-	if in.api = n.connect(in.apiServer); in.api.broken != nil {
-		return nil, nil, in.api.broken
+	// Otherwise the waits below would fail whatever became of the API.
+	in.api = n.connect(in.apiServer)
+	if in.unready = in.api.ready(ctx); in.api.broken != nil || isRejection(in.unready) {
+		return nil, nil, fmt.Errorf("%s cannot be used on this node's API: %w", n.path(adminKubeconfig), in.unready)
 	}
 	if in.direct.CAFile != "" {
 		if in.etcdCA, err = os.ReadFile(in.direct.CAFile); err != nil {
@@ -67,11 +69,12 @@ func (n Node) Install(ctx context.Context, configPath, imageRef string) (_ *Plan
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := in.planSwitch(ctx); err != nil {
+	if err := in.planSwitch(); err != nil {
 		return nil, nil, err
 	}
 	in.planKeeper()
-	return in.plan, in.config, in.planCluster(written)
+	in.planCluster(written)
+	return in.plan, in.config, nil
 }
 
 func (in *installation) planImage(ctx context.Context) error {
@@ -105,44 +108,11 @@ func (in *installation) planImage(ctx context.Context) error {
 	}
 	for name := range present {
 		if old(name) {
-			in.plan.rest = append(in.plan.rest, step{text: "Remove the proxy's earlier images.", do: func(ctx context.Context) error { return in.removeImages(ctx, old) }})
+			in.plan.add("Remove the proxy's earlier images.", func(ctx context.Context) error { return in.removeImages(ctx, old) })
 			break
 		}
 	}
 	return nil
-}
-
-// credentials returns the files that the settings name and this command makes, and sets the route to the proxy.
-func (in *installation) credentials() (made files, err error) {
-	named := namedFiles(in.config)
-	if slices.Contains(named, in.path(ownCertFile)) {
-		if made, err = in.ownCertificate(); err != nil {
-			return nil, err
-		}
-	}
-	if ca := in.apiServer.clusterCA(); ca != nil && slices.Contains(named, in.path(kubeconfigFile)) {
-		kubeconfig, err := in.kubeconfig(in.apiServer, ca)
-		if err != nil {
-			return nil, err
-		}
-		made = append(made, kubeconfig)
-	}
-	in.proxied = route{schemeOf(in.config.TLS) + "://" + reachable(in.config.Listen), in.direct.CAFile}
-	// The bundle keeps etcd's CA, for --etcd-servers-overrides and for a way back by hand.
-	if trusted := in.trust(made, in.config.TLS.CertFile); in.etcdCA != nil && !bytes.Equal(trusted, in.etcdCA) {
-		in.proxied.CAFile = in.apiServer.bundleFile()
-		made = append(made, file{in.proxied.CAFile, joinPEM(in.etcdCA, trusted), 0o644})
-	}
-	return made, nil
-}
-
-// trust returns what kube-apiserver must trust to accept one of the proxy's certificates.
-func (in *installation) trust(made files, certFile string) []byte {
-	chain, _ := made.read(certFile) // makePod names a file that is missing
-	if verify(chain, in.etcdCA, "", x509.ExtKeyUsageServerAuth) != nil {
-		return in.etcdCA
-	}
-	return chain
 }
 
 func (in *installation) planPod(settings []byte) (files, error) {
@@ -167,74 +137,79 @@ func (in *installation) planPod(settings []byte) (files, error) {
 	case !bytes.Equal(current, pod.data) && in.wasProxied:
 		in.note("The pod restarts, and this node's API server has no etcd until it is back.")
 	}
-	text := "Check that the proxy's pod is ready."
-	if changed != nil {
-		text = "Write the proxy's files, and wait for its pod:" + changed.String()
+	start := func(ctx context.Context) error {
+		if err := in.takeDataDir(); err != nil {
+			return err
+		}
+		if err := changed.write(); err != nil {
+			return err
+		}
+		return in.awaitPod(ctx)
 	}
-	in.plan.first = append(in.plan.first, step{text,
-		func(ctx context.Context) error {
-			if err := in.takeDataDir(); err != nil {
-				return err
-			}
-			if err := changed.write(); err != nil {
-				return err
-			}
-			return in.awaitPod(ctx)
-		},
-		func(ctx context.Context) error {
+	s := step{text: "Check that the proxy's pod is ready.", do: start}
+	if changed != nil {
+		s = step{"Write the proxy's files, and wait for its pod:" + changed.String(), start, func(ctx context.Context) error {
 			slices.Reverse(before)
-			err := before.write()
-			if err == nil && !bytes.Equal(pod.current().data, pod.data) {
-				err = in.awaitEnd(ctx, in.podRuns)
+			written, _ := before.changes()
+			err := written.write()
+			if !bytes.Equal(pod.current().data, pod.data) {
+				err = errors.Join(err, in.awaitEnd(ctx, in.podRuns))
 			}
-			if !in.wasProxied || in.api.await(ctx, in.apiServer.route()) == nil {
-				return err
-			}
-			return errors.Join(err, in.giveUp(ctx))
-		}})
+			return errors.Join(err, in.awaitEarlierPod(ctx))
+		}}
+	}
+	in.plan.first = append(in.plan.first, s)
 	return wanted, err
 }
 
-// giveUp is for an API server that is not ready behind the proxy as it was before, either.
-func (in *installation) giveUp(ctx context.Context) error {
+// awaitEarlierPod gives up on the proxy only if it alone stands between kube-apiserver and etcd.
+func (in *installation) awaitEarlierPod(ctx context.Context) error {
+	m, err := in.readAPIServer()
+	if err != nil || m.route().Servers == in.direct.Servers {
+		return err
+	}
+	if err = await(ctx, in.Timeout, func(ctx context.Context) error { return m.try(ctx, m.route()) }); err == nil {
+		return in.api.await(ctx, m.route())
+	}
+	if m.probe(ctx, in.direct) != nil {
+		return err
+	}
+	return errors.Join(fmt.Errorf("the earlier pod did not come back either, so kube-apiserver is sent straight to %s, and no limit is kept on this node", in.direct.Servers),
+		in.leaveProxy(ctx))
+}
+
+func (in *installation) leaveProxy(ctx context.Context) error {
 	if err := in.goDirect(in.direct); err != nil {
 		return err
 	}
-	return errors.Join(fmt.Errorf("the API did not come back through the proxy, so kube-apiserver now goes straight to %s, and no limit is kept on this node", in.direct.Servers),
-		in.api.await(ctx, in.direct))
+	return in.api.await(ctx, in.direct)
 }
 
-func (in *installation) planSwitch(ctx context.Context) error {
+func (in *installation) planSwitch() error {
 	if overrides := in.apiServer.flag("etcd-servers-overrides"); overrides != "" {
-		in.note("What --etcd-servers-overrides sends elsewhere goes round the proxy: " + overrides)
+		in.note("What --etcd-servers-overrides sends elsewhere goes around the proxy: " + overrides)
 	}
-	wait := func(ctx context.Context) error { return in.api.await(ctx, in.proxied) }
+	if in.unready != nil && !in.wasProxied {
+		return fmt.Errorf("this node's API must be ready first, or a failed switch could not be told from its trouble: %w", in.unready)
+	}
 	found := in.apiServer.route()
-	if found == in.proxied {
-		in.plan.first = append(in.plan.first, step{text: "Check that kube-apiserver is ready, through the proxy.", do: wait})
-		return nil
+	s := step{text: "Check that kube-apiserver is ready, through the proxy.", do: func(ctx context.Context) error {
+		if err := in.switchRoute(in.direct, in.proxied); err != nil {
+			return err
+		}
+		return in.api.await(ctx, in.proxied)
+	}}
+	if !in.apiServer.takes(in.direct, in.proxied) {
+		in.note(restartNote)
+		s.text = fmt.Sprintf("Switch kube-apiserver from %s to %s, and wait for the API.", in.direct.Servers, in.proxied.Servers)
+		s.undo = func(context.Context) error { return in.switchRoute(in.apiServer.unswitched(), found) }
 	}
-	if err := in.api.ready(ctx); err != nil && !in.wasProxied {
-		return fmt.Errorf("this node's API must be ready first, or a failed switch could not be told from its trouble: %w", err)
+	// The keeper comes last, so a switch without one is from a run that never saw it work.
+	unfinished := in.apiServer.annotation(switchAnnotation) != "" && onPath("systemctl") && !exists(in.path(keeperService)) && in.unready != nil
+	if !in.wasProxied || unfinished {
+		s.undo = in.leaveProxy
 	}
-	in.note("kube-apiserver restarts. A cluster with one control-plane node has no API meanwhile.")
-	in.plan.first = append(in.plan.first, step{
-		fmt.Sprintf("Switch kube-apiserver from %s to %s, and wait for the API.", found.Servers, in.proxied.Servers),
-		func(ctx context.Context) error {
-			if err := in.switchRoute(in.direct, in.proxied); err != nil {
-				return err
-			}
-			return wait(ctx)
-		},
-		func(ctx context.Context) error {
-			if in.wasProxied { // the wait follows, once the earlier pod is back
-				return in.switchRoute(in.direct, found)
-			}
-			if err := in.goDirect(in.direct); err != nil {
-				return err
-			}
-			return in.api.await(ctx, in.direct)
-		}})
+	in.plan.first = append(in.plan.first, s)
 	return nil
 }
 
@@ -250,34 +225,25 @@ func (in *installation) planKeeper() {
 	} else {
 		text += "."
 	}
-	in.plan.rest = append(in.plan.rest, step{text: text, do: func(ctx context.Context) error { return in.startKeeper(ctx, changed) }})
+	in.plan.add(text, func(ctx context.Context) error { return in.startKeeper(ctx, changed) })
 }
 
-func (in *installation) planCluster(written files) error {
+func (in *installation) planCluster(written files) {
 	if section := in.config.APIServer; section != nil {
-		if !isTCP(section.Webhook.Listen) && section.Webhook.Listen != "" {
-			return errors.New("apiserver.webhook.listen must be HOST:PORT")
-		}
-		in.plan.rest = append(in.plan.rest, step{text: "Apply the proxy's ClusterRole, its binding and the webhook's registration.", do: func(ctx context.Context) error {
+		in.plan.add("Apply the proxy's ClusterRole, its binding and the webhook's registration.", func(ctx context.Context) error {
 			if err := in.api.apply(ctx, deploy.RBAC); err != nil || section.Webhook.Listen == "" {
 				return err
 			}
 			return in.api.registerWebhook(ctx, reachable(section.Webhook.Listen), in.trust(written, section.Webhook.CertFile))
-		}})
+		})
 	}
-	if in.wasProxied && in.apiServer.annotation(switchAnnotation) == "" {
-		in.plan.rest = append(in.plan.rest, step{text: "Take the proxy out of the ConfigMap kubeadm-config, once no node that was set up by hand needs it there.", do: func(ctx context.Context) error {
+	if in.wasProxied && onPath("systemctl") {
+		in.plan.add("Take the proxy out of the ConfigMap kubeadm-config, if it is there and no node needs that.", func(ctx context.Context) error {
 			others, err := in.api.otherProxies(ctx)
-			if err == nil && exists(in.path(keeperPath)) && !slices.ContainsFunc(others, byHand) {
+			if err == nil && exists(in.path(keeperService)) && !slices.ContainsFunc(others, byHand) {
 				_, err = in.api.forgetFlag(ctx, in.proxyAddresses().has)
 			}
 			return err
-		}})
+		})
 	}
-	return nil
-}
-
-// byHand reports whether a pod of the proxy is not this command's, so that its node has no keeper.
-func byHand(pod corev1.Pod) bool {
-	return !slices.ContainsFunc(pod.Spec.Containers[0].Env, func(v corev1.EnvVar) bool { return v.Name == revisionVariable })
 }

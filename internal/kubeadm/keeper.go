@@ -1,8 +1,8 @@
 package kubeadm
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 )
@@ -15,7 +15,8 @@ const (
 	programDir    = "/opt/quotaproxy"
 	keeperProgram = programDir + "/bin/quotaproxy"
 
-	// A later switch would restart the API server again, in the midst of kubeadm's work.
+	// A later switch would restart the API server again, in the midst of kubeadm's
+	// work. So after this long the unit fails, and tries again once kubeadm is done.
 	keepWithin = 20 * time.Second
 )
 
@@ -27,7 +28,7 @@ func (n Node) keeperFiles(program []byte, direct, proxied route) files {
 	}
 	return files{
 		{n.path(keeperProgram), program, 0o755},
-		{n.path(keeperService), []byte(heading + "StartLimitIntervalSec=0\n\n[Service]\nType=oneshot\nExecStart=" + command + "\n"), 0o644},
+		{n.path(keeperService), []byte(heading + "StartLimitIntervalSec=0\n\n[Service]\nExecStart=" + command + "\nRestart=on-failure\nRestartSec=10min\n"), 0o644},
 		{n.path(keeperPath), []byte(heading + "\n[Path]\nPathChanged=" + n.path(apiServerManifest) + "\n\n[Install]\nWantedBy=paths.target\n"), 0o644},
 	}
 }
@@ -50,17 +51,20 @@ func (n Node) startKeeper(ctx context.Context, units files) error {
 // goDirect takes the proxy out of kube-apiserver's way. It asks nothing of
 // systemd, since Keep does nothing once its unit's file is gone.
 func (n Node) goDirect(direct route) error {
-	return errors.Join(file{path: n.path(keeperService)}.write(), n.switchRoute(direct, direct))
+	if err := n.switchRoute(direct, direct); err != nil {
+		return err
+	}
+	return file{path: n.path(keeperService)}.write()
 }
 
 func (n Node) removeKeeper(ctx context.Context) error {
 	if err := n.systemctl(ctx, "disable", "--now", keeperName+".path"); err != nil {
 		return err
 	}
-	if err := (file{path: n.path(keeperPath)}).write(); err != nil {
+	if err := (files{{path: n.path(keeperService)}, {path: n.path(keeperPath)}}).write(); err != nil {
 		return err
 	}
-	_ = n.systemctl(ctx, "reset-failed", keeperName+".service") // fails unless the unit had
+	_ = n.systemctl(ctx, "stop", keeperName+".service") // it may wait to try again, or be unknown by now
 	return n.systemctl(ctx, "daemon-reload")
 }
 
@@ -68,17 +72,17 @@ func (n Node) removeKeeper(ctx context.Context) error {
 // manifest, and reports whether it did. EtcdServers is the etcd behind the proxy.
 func (n Node) Keep(ctx context.Context, proxy, caFile string) (bool, error) {
 	var m manifest
-	var proxied route
-	stands := func() bool {
-		return !exists(n.path(keeperService)) || m.annotation(switchAnnotation) != "" || m.route().Servers == proxy
-	}
+	var direct, proxied route
+	stands := func() bool { return !exists(n.path(keeperService)) || m.annotation(switchAnnotation) != "" }
 	err := await(ctx, keepWithin, func(ctx context.Context) (err error) {
 		// kubeadm moves the old manifest away first.
 		if m, err = n.readAPIServer(); err != nil || stands() {
 			return err
 		}
-		if proxied = (route{proxy, m.route().CAFile}); caFile != "" {
-			proxied.CAFile = caFile
+		direct, proxied = m.route(), route{proxy, cmp.Or(caFile, m.route().CAFile)}
+		if direct.Servers == proxy { // from kubeadm's own configuration, which knows nothing of the CA file
+			direct.Servers = n.EtcdServers
+			return nil
 		}
 		if !overlap(m.route().list(), route{Servers: n.EtcdServers}.list()) {
 			return fmt.Errorf("it now names %s, and the proxy was set up for %s", m.route().Servers, n.EtcdServers)
@@ -86,7 +90,7 @@ func (n Node) Keep(ctx context.Context, proxy, caFile string) (bool, error) {
 		return m.try(ctx, proxied)
 	})
 	if err != nil {
-		return false, fmt.Errorf(`kube-apiserver is not behind the proxy, so no limit is kept on this node: run "quotaproxy kubeadm install": %w`, err)
+		return false, fmt.Errorf(`kube-apiserver is not behind the proxy, so no limit is kept on this node ("quotaproxy kubeadm install" mends that): %w`, err)
 	}
 	if stands() {
 		return false, nil
@@ -99,5 +103,5 @@ func (n Node) Keep(ctx context.Context, proxy, caFile string) (bool, error) {
 	if stands() { // an uninstall came in between
 		return false, nil
 	}
-	return true, n.switchRoute(m.route(), proxied)
+	return true, n.switchRoute(direct, proxied)
 }

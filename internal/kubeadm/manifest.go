@@ -106,10 +106,15 @@ func (m manifest) unswitched() route {
 	return r
 }
 
+// takes reports whether switchRoute has nothing to do.
+func (m manifest) takes(direct, to route) bool {
+	return m.route() == to && m.unswitched() == direct && (to != direct || m.annotation(switchAnnotation) == "")
+}
+
 // switchRoute gives kube-apiserver the route to, and records the way back unless that is where it leads.
 func (n Node) switchRoute(direct, to route) error {
 	m, err := n.readAPIServer() // it may have changed since the plan was made
-	if err != nil || m.route() == to && (to != direct || m.annotation(switchAnnotation) == "") {
+	if err != nil || m.takes(direct, to) {
 		return err
 	}
 	for flag, value := range map[string]string{"etcd-servers": to.Servers, "etcd-cafile": to.CAFile} {

@@ -54,7 +54,7 @@ func (n Node) path(name string) string { return filepath.Join(n.Root, name) }
 func (n Node) lock(ctx context.Context) (io.Closer, error) {
 	dir, err := os.Open(n.path(manifestDir))
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("this is no node of kubeadm's: %w", err)
 	}
 	if await(ctx, 5*time.Second, func(context.Context) error { return unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB) }) != nil {
 		return nil, errors.Join(errors.New(`another "quotaproxy kubeadm" is at work on this node: wait for it, or end it`), dir.Close())
@@ -79,15 +79,22 @@ func await(ctx context.Context, timeout time.Duration, check func(context.Contex
 	}
 }
 
-// running reports whether a process has all of these arguments and variables.
+// running reports whether a process on the node's own network has all of these
+// arguments and variables. A Helm release's proxy has the same, on another.
+//
 // The kubelet stops a static pod before it starts the next of that name. So once
 // the new one runs, whatever answers at its port is no longer the old one. This
 // needs neither the API nor a client for the container runtime.
 func running(args []string, env ...string) bool {
 	processes, _ := procfs.AllProcs() // with no list, nothing is known to run
 	return slices.ContainsFunc(processes, func(p procfs.Proc) bool {
-		return hasAll(p.CmdLine, args) && hasAll(p.Environ, env)
+		return hasAll(p.CmdLine, args) && hasAll(p.Environ, env) && networkOf(p.PID) == networkOf(os.Getpid())
 	})
+}
+
+func networkOf(pid int) string {
+	namespace, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/net", pid))
+	return namespace
 }
 
 func hasAll(read func() ([]string, error), wanted []string) bool {

@@ -24,6 +24,11 @@ type step struct {
 	do, undo func(context.Context) error
 }
 
+// add appends to rest.
+func (p *Plan) add(text string, do func(context.Context) error) {
+	p.rest = append(p.rest, step{text: text, do: do})
+}
+
 // Steps describes each step. The lines after a text's first are details.
 func (p *Plan) Steps() (texts []string) {
 	for _, s := range slices.Concat(p.first, p.rest) {
@@ -53,6 +58,10 @@ func (p *Plan) Run(ctx context.Context, tell func(string)) error {
 	}
 	var left []error
 	for _, s := range p.rest {
+		if ctx.Err() != nil {
+			left = append(left, fmt.Errorf("- %s: interrupted", s.title()))
+			continue
+		}
 		tell(s.title())
 		if err := s.do(ctx); err != nil {
 			left = append(left, fmt.Errorf("- %s: %w", s.title(), err))
@@ -78,5 +87,5 @@ func undo(ctx context.Context, steps []step, cause error, tell func(string)) err
 	case err != nil:
 		return fmt.Errorf("%w\nThe steps were undone, with this trouble:\n%w", cause, err)
 	}
-	return fmt.Errorf("%w\nEverything was put back as it was", cause)
+	return fmt.Errorf("%w\nEverything was put back as it was before the install", cause)
 }

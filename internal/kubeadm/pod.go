@@ -1,12 +1,14 @@
 package kubeadm
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net"
 	"net/http"
@@ -110,7 +112,7 @@ func schemeOf(t config.ServerTLS) string {
 // checkPortsFree finds another proxy, such as the systemd unit's, which would answer in the pod's stead.
 func (in *installation) checkPortsFree() error {
 	listeners := []string{in.config.Listen, in.config.Admin.Listen}
-	if a := in.config.APIServer; a != nil && isTCP(a.Webhook.Listen) {
+	if a := in.config.APIServer; a != nil && a.Webhook.Listen != "" {
 		listeners = append(listeners, a.Webhook.Listen)
 	}
 	for _, address := range listeners {
@@ -149,18 +151,15 @@ func (in *installation) podRuns() bool {
 
 // awaitPod waits until the pod is ready, and kube-apiserver could use it.
 func (in *installation) awaitPod(ctx context.Context) error {
-	// Like the kubelet's probe, this sends nothing secret and checks no certificate.
-	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}, Timeout: attemptTimeout}
 	err := await(ctx, in.Timeout, func(ctx context.Context) error {
 		if !in.podRuns() {
 			return errors.New(`it is not running; see "journalctl -u kubelet"`)
 		}
-		answer, err := client.Get(schemeOf(in.config.Admin.TLS) + "://" + reachable(in.config.Admin.Listen) + "/readyz")
-		if err != nil {
+		if _, err := in.askProxy("/readyz"); err != nil {
 			return err
 		}
-		if _ = answer.Body.Close(); answer.StatusCode != http.StatusOK {
-			return errors.New("/readyz answers " + answer.Status)
+		if metrics, err := in.askProxy("/metrics"); !strings.Contains(metrics, "\nquotaproxy_config_reload_successful 1\n") {
+			return cmp.Or(err, errors.New("it has rejected its file, and runs with an earlier one"))
 		}
 		return in.apiServer.try(ctx, in.proxied)
 	})
@@ -168,6 +167,21 @@ func (in *installation) awaitPod(ctx context.Context) error {
 		return fmt.Errorf("the proxy did not become ready: %w%s", err, in.podLog())
 	}
 	return nil
+}
+
+// askProxy is like the kubelet's probe: it sends nothing secret, and checks no certificate.
+func (in *installation) askProxy(path string) (string, error) {
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}, Timeout: attemptTimeout}
+	answer, err := client.Get(schemeOf(in.config.Admin.TLS) + "://" + reachable(in.config.Admin.Listen) + path)
+	if err != nil {
+		return "", err
+	}
+	defer answer.Body.Close()
+	if answer.StatusCode != http.StatusOK {
+		return "", errors.New(path + " answers " + answer.Status)
+	}
+	body, err := io.ReadAll(answer.Body)
+	return string(body), err
 }
 
 // podLog returns the end of the pod's log, which goes when the pod does.

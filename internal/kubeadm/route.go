@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
@@ -90,6 +91,18 @@ func (m manifest) try(ctx context.Context, r route) error {
 		return fmt.Errorf("kube-apiserver could not read through %s: %w", r.Servers, err)
 	}
 	return nil
+}
+
+// probe tries each of a route's servers for a moment, and fails if none answers.
+func (m manifest) probe(ctx context.Context, r route) (err error) {
+	for _, server := range r.list() {
+		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+		err = m.try(ctx, route{server, r.CAFile})
+		if cancel(); err == nil {
+			break
+		}
+	}
+	return err
 }
 
 func (m manifest) prefix() string {

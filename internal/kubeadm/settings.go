@@ -1,6 +1,9 @@
 package kubeadm
 
 import (
+	"bytes"
+	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -9,6 +12,8 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+
+	"go.yaml.in/yaml/v3"
 
 	"github.com/quotaproxy/quotaproxy/config"
 )
@@ -28,14 +33,14 @@ quotas:
     max_bytes: 500MiB
 `
 
-// readSettings returns the operator's file, or else the installed one, or else rules that only warn.
+// readSettings returns the text of the file at path, or with no path rules that only warn.
 func (in *installation) readSettings(path string) (text []byte, cfg *config.Config, err error) {
-	if path == "" && exists(in.path(configFile)) {
-		path = in.path(configFile)
-	}
 	switch {
 	case path == "":
 		text = fmt.Appendf(nil, firstRules, in.apiServer.prefix())
+		if exists(in.path(oldConfigFile)) {
+			in.note("These are the default rules. Your earlier ones are in " + in.path(oldConfigFile) + ", which --config takes.")
+		}
 	case strings.EqualFold(filepath.Ext(path), ".toml"):
 		return nil, nil, fmt.Errorf("%s: the pod reads %s, so give the file as YAML or JSON", path, configFile)
 	default:
@@ -46,21 +51,33 @@ func (in *installation) readSettings(path string) (text []byte, cfg *config.Conf
 	if cfg, err = config.Parse(text); err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", path, err)
 	}
-	return text, cfg, config.CheckNotEmpty(path, string(text))
+	if json.Valid(text) { // it has no comments to keep, and would come out as one line
+		text, err = yaml.Marshal(cfg)
+	}
+	return text, cfg, cmp.Or(err, config.CheckNotEmpty(path, string(text)))
 }
 
-// completeSettings adds what the node knows to the operator's file, and returns the text to install.
+// completeSettings adds what the node knows to the operator's file, or else to
+// the installed one, and returns the text to install.
 func (in *installation) completeSettings(path string) ([]byte, error) {
+	installed := path == "" && exists(in.path(configFile))
+	if installed {
+		path = in.path(configFile)
+	}
 	text, given, err := in.readSettings(path)
 	if err != nil {
 		return nil, err
 	}
+	if installed && in.wasProxied && in.EtcdServers == "" && !overlap(given.Etcd.Endpoints, in.direct.list()) {
+		return nil, fmt.Errorf("%s has etcd at %s, but kube-apiserver was switched from %s: give --etcd-servers to say where etcd is now",
+			path, strings.Join(given.Etcd.Endpoints, ","), in.direct.Servers)
+	}
 	d, err := parseDocument(text)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	serving := in.servingCertificate()
-	if err := errors.Join(in.completeRoute(d, given, serving), in.completeAPIServer(d, given, serving)); err != nil {
+	if err := errors.Join(in.completeRoute(d, given, installed, serving), in.completeAPIServer(d, given, serving)); err != nil {
 		return nil, err
 	}
 	completed, err := d.bytes(false)
@@ -70,13 +87,36 @@ func (in *installation) completeSettings(path string) ([]byte, error) {
 	if in.config, err = config.Parse(completed); err != nil {
 		return nil, fmt.Errorf("the file does not fit this node's settings: %w", err)
 	}
-	if !isTCP(in.config.Admin.Listen) || in.config.Admin.TLS.ClientCAFile != "" {
-		return nil, errors.New("the kubelet probes admin.listen, so it must be HOST:PORT, with no admin.tls.client_ca_file")
+	// This keeps its blank lines too. But a reload would take a text with no last newline for cut off.
+	if reflect.DeepEqual(in.config, given) && bytes.HasSuffix(text, []byte("\n")) {
+		completed = text
 	}
-	if reflect.DeepEqual(in.config, given) {
-		return text, nil // with its blank lines too
+	return completed, in.checkSettings()
+}
+
+func (in *installation) checkSettings() error {
+	c := in.config
+	if !isTCP(c.Admin.Listen) || c.Admin.TLS.ClientCAFile != "" {
+		return errors.New("the kubelet probes admin.listen, so it must be HOST:PORT, with no admin.tls.client_ca_file")
 	}
-	return completed, nil
+	if c.APIServer != nil && c.APIServer.Webhook.Listen != "" && !isTCP(c.APIServer.Webhook.Listen) {
+		return errors.New("apiserver.webhook.listen must be HOST:PORT")
+	}
+	if !isLoopback(c.Admin.Listen) {
+		in.note("admin.listen is " + c.Admin.Listen + ", so whoever reaches this node can read the names of keys.")
+	}
+	rules := slices.DeleteFunc(slices.Clone(c.Quotas), func(r config.Rule) bool { return r.Kubernetes == nil })
+	if len(rules) > 0 && !slices.ContainsFunc(rules, func(r config.Rule) bool {
+		return in.namesCluster(r) || strings.ContainsAny(strings.Join(r.Kubernetes.Prefix, ""), "{*")
+	}) {
+		return fmt.Errorf("no rule would count this cluster's keys: write kubernetes: {prefix: %s}, as in kube-apiserver's --etcd-prefix", in.apiServer.prefix())
+	}
+	return nil
+}
+
+func isLoopback(listen string) bool {
+	host, _, _ := net.SplitHostPort(listen)
+	return host == "localhost" || net.ParseIP(host).IsLoopback()
 }
 
 func isTCP(listen string) bool {
@@ -97,14 +137,22 @@ func (in *installation) servingCertificate() config.ServerTLS {
 
 // completeRoute keeps the file's way to etcd only if it was written for this
 // node's. An example's, or another cluster's, must never get this API server.
-func (in *installation) completeRoute(d *document, given *config.Config, serving config.ServerTLS) (err error) {
-	if !isTCP(given.Listen) {
+func (in *installation) completeRoute(d *document, given *config.Config, installed bool, serving config.ServerTLS) (err error) {
+	fits := (installed && in.EtcdServers != "" || overlap(given.Etcd.Endpoints, in.direct.list())) && (given.TLS.CertFile != "") == (in.direct.CAFile != "")
+	// etcd itself may be closed to the network, and the proxy must not open it.
+	if !isTCP(given.Listen) || !isLoopback(given.Listen) && (!fits || given.TLS.ClientCAFile == "") {
+		in.note("listen is set to " + config.Default().Listen + ".")
 		err = set(d, config.Default().Listen, "listen")
 	}
-	if overlap(given.Etcd.Endpoints, in.direct.list()) && (given.TLS.CertFile != "") == (in.direct.CAFile != "") {
+	if fits {
+		// Behind the proxy, the file is where the members are kept up to date. Otherwise the flag is.
+		lacks := slices.ContainsFunc(in.direct.list(), func(url string) bool { return !slices.Contains(given.Etcd.Endpoints, url) })
+		if in.EtcdServers != "" || lacks && (!installed || !in.wasProxied) {
+			err = errors.Join(err, set(d, in.direct.list(), "etcd", "endpoints"))
+		}
 		return err
 	}
-	if d.get("etcd").Kind != 0 || d.get("tls").Kind != 0 {
+	if !reflect.DeepEqual(given.Etcd, config.Default().Etcd) || given.TLS.CertFile != "" {
 		in.note("The file's etcd and tls sections are replaced with those that fit this node.")
 	}
 	etcd := config.Etcd{Endpoints: in.direct.list()}
@@ -146,6 +194,14 @@ func (in *installation) completeAPIServer(d *document, given *config.Config, ser
 // limitsNamespaces reports whether a rule has a group for each namespace of this cluster.
 func (in *installation) limitsNamespaces(rule config.Rule) bool {
 	k := rule.Kubernetes
-	return k != nil && (k.Per == "" || k.Per == "namespace") && k.Layout != "kcp" &&
-		(slices.Contains(k.Prefix, in.apiServer.prefix()) || len(k.Prefix) == 0 && in.apiServer.prefix() == "/registry")
+	return k != nil && (k.Per == "" || k.Per == "namespace") && k.Layout != "kcp" && in.namesCluster(rule)
+}
+
+// namesCluster reports whether a Kubernetes rule spells out this API server's prefix.
+func (in *installation) namesCluster(rule config.Rule) bool {
+	prefixes := rule.Kubernetes.Prefix
+	if len(prefixes) == 0 {
+		prefixes = []string{"/registry"}
+	}
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return "/"+strings.Trim(prefix, "/") == in.apiServer.prefix() })
 }

@@ -132,6 +132,7 @@ func (c *controlPlane) mirror(name, nodeName string) {
 func (c *controlPlane) command(verb string, args ...string) *harness.Command {
 	cmd := harness.Quotaproxy(c.t, append([]string{"kubeadm", verb, "--root", c.root}, args...)...)
 	cmd.Env = []string{"PATH=" + c.path("bin") + ":" + os.Getenv("PATH")}
+	cmd.Patience = kube.StartPatience
 	return cmd
 }
 

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
 	"github.com/quotaproxy/quotaproxy/test/harness"
 )
 
@@ -50,6 +51,13 @@ func TestInstallUpgradeAndUninstall(t *testing.T) {
 	if a, b := c.startsOf("quotaproxy"), c.startsOf("kube-apiserver"); a != 1 || b != 2 {
 		t.Errorf("the proxy was started %d times, and kube-apiserver %d times", a, b)
 	}
+
+	t.Log("Neither an expired admin.conf nor a wrong address takes a healthy node off the proxy.")
+	admin := read(t, c.path("etc/kubernetes/admin.conf"))
+	write(t, c.path("etc/kubernetes/admin.conf"), regexp.MustCompile(`client-certificate-data: .*\s+client-key-data: .*`).ReplaceAllString(admin, "token: expired"))
+	c.command("install", "-y").Fails("admin.conf cannot be used")
+	write(t, c.path("etc/kubernetes/admin.conf"), admin)
+	c.command("uninstall", "-y", "--etcd-servers=https://"+etcdtest.FreeAddr(t)).Fails("not where the way back leads")
 
 	t.Log("An upgrade that does not start is taken back. One that does replaces the image.")
 	pod := read(t, c.path(podFile))
@@ -148,10 +156,13 @@ func TestInstallWithExternalEtcd(t *testing.T) {
 	c.wantProtected()
 
 	switched := c.flags("kube-apiserver", "^--etcd-")
-	c.replace(apiServerFile, manifest)
-	c.keep().OK()
-	if got := c.flags("kube-apiserver", "^--etcd-"); strings.Join(got, " ") != strings.Join(switched, " ") {
-		t.Errorf("after a rewrite the flags are %q, want %q", got, switched)
+	// kubeadm's own configuration may name the proxy, but not its CA file.
+	for _, rewritten := range []string{manifest, regexp.MustCompile("etcd-servers=.*").ReplaceAllString(manifest, "etcd-servers=https://"+c.listen)} {
+		c.replace(apiServerFile, rewritten)
+		c.keep().OK()
+		if got := c.flags("kube-apiserver", "^--etcd-"); strings.Join(got, " ") != strings.Join(switched, " ") {
+			t.Errorf("after a rewrite the flags are %q, want %q", got, switched)
+		}
 	}
 	c.command("uninstall", "-y").OK()
 	if c.wantOnly(pristine, configFile+".old"); read(t, c.path(apiServerFile)) != manifest {
@@ -159,11 +170,11 @@ func TestInstallWithExternalEtcd(t *testing.T) {
 	}
 }
 
-// installByHand places the files of deploy/kubeadm, and sets the flag.
+// installByHand places the files of an earlier release's deploy/kubeadm, and sets the flag.
 func (c *controlPlane) installByHand(local *strings.Replacer) {
 	rooted := regexp.MustCompile(` /(etc|var)/`)
 	for name, source := range map[string]string{configFile: "quotaproxy.yaml", podFile: "pod.yaml"} {
-		c.replace(name, rooted.ReplaceAllString(local.Replace(read(c.t, shipped(c.t, "deploy/kubeadm/"+source))), " "+c.root+"/$1/"))
+		c.replace(name, rooted.ReplaceAllString(local.Replace(read(c.t, "testdata/fb18fd3/"+source)), " "+c.root+"/$1/"))
 	}
 	write(c.t, c.path("images/quotaproxy:local"), "an image")
 	c.edit(apiServerFile, "--etcd-servers="+c.etcd, local.Replace("--etcd-servers=https://127.0.0.1:23790"))
@@ -191,9 +202,10 @@ func TestInstallTakesOverAnInstallByHand(t *testing.T) {
 
 	c.command("install", "-y").OK()
 	wantText(t, kubectl(t, c.plane, "", get), "etcd-servers") // the other node needs it
-	if _, err := os.Stat(c.path("images/quotaproxy:local")); err == nil || c.startsOf("kube-apiserver") != 1 {
-		t.Errorf("the old image gives %v, and kube-apiserver was started %d times", err, c.startsOf("kube-apiserver"))
+	if _, err := os.Stat(c.path("images/quotaproxy:local")); err == nil {
+		t.Error("the old image is left")
 	}
+	wantText(t, c.pod(apiServerFile).Annotations["quotaproxy.io/switched"], `"from":{"etcd-servers":"`+c.etcd)
 	kubectl(t, c.plane, "", "delete pod -n kube-system quotaproxy-other --force")
 	c.command("install", "-y").OK()
 	wantFlagGone()
@@ -215,10 +227,33 @@ func TestUninstallOnADeadNode(t *testing.T) {
 	c.command("uninstall", "-y").Fails("give --etcd-servers")
 	c.command("uninstall", "-y", "--etcd-servers=https://localhost:23790").Fails("not a TCP address of etcd itself")
 	must(t, os.Rename(c.path("etcd.yaml"), c.path("etc/kubernetes/manifests/etcd.yaml")))
+	// Without its key, the command cannot even try the proxy's usual port, which is not this test's.
+	must(t, os.Remove(c.pki("apiserver-etcd-client.key")))
 	wantText(t, c.command("uninstall", "-y").Fails("these steps are left").Stderr, "Wait for the API", "admin.conf", "kubeadm-config", "ClusterRole")
 	c.wantEtcdServers(c.etcd)
 	if left := c.files(); left[podFile] != "" || left["images/quotaproxy:local"] != "" {
 		t.Errorf("these are left: %v", left)
+	}
+}
+
+func TestUninstallStopsAtCtrlCAndWorksAfterAReset(t *testing.T) {
+	t.Parallel()
+	c := newControlPlane(t)
+	c.installByHand(c.local)
+	waiting := c.command("uninstall", "-y").Start()
+	waiting.WaitLog("Wait for the API ...")
+	if waiting.Stop() != 1 || c.files()[podFile] == "" {
+		t.Errorf("it went on:\n%s", waiting.Logs())
+	}
+	for _, name := range []string{apiServerFile, podFile} {
+		must(t, os.Remove(c.path(name)))
+	}
+	proxy := harness.Quotaproxy(t, "serve", "--config", c.path(configFile)).Start()
+	proxy.WaitLog("serving etcd clients")
+	c.command("uninstall", "-y").Fails("a proxy still uses them")
+	proxy.Stop()
+	if c.command("uninstall", "-y").OK(); c.files()[configFile] != "" {
+		t.Error("the file is left")
 	}
 }
 

@@ -1,11 +1,13 @@
 package harness
 
 import (
+	"cmp"
 	"context"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/quotaproxy/quotaproxy/internal/etcdtest"
 )
@@ -16,6 +18,8 @@ type Command struct {
 	Args    []string
 	Stdin   string
 	Env     []string // NAME=value, on top of the test's environment
+	// Patience replaces etcdtest.Patience, for a command that waits for much.
+	Patience time.Duration
 
 	t testing.TB
 }
@@ -53,7 +57,7 @@ func Quotaproxy(t testing.TB, args ...string) *Command {
 // Run waits for the command. It fails the test only if that cannot start or never ends.
 func (c *Command) Run() Result {
 	c.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), etcdtest.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(c.Patience, etcdtest.Patience))
 	defer cancel()
 	var stdout, stderr strings.Builder
 	cmd := exec.CommandContext(ctx, c.Program, c.Args...)

@@ -13,8 +13,8 @@ import (
 	"github.com/quotaproxy/quotaproxy/test/harness"
 )
 
-// A control plane takes much longer to start on a busy machine than anything else that tests wait for.
-const startPatience = 3 * time.Minute
+// StartPatience is for a control plane, which takes much longer to start on a busy machine than anything else that tests wait for.
+const StartPatience = 3 * time.Minute
 
 // Binary returns the path of a program such as kubeadm or helm, or fails the test.
 func Binary(t testing.TB, name string) string {
@@ -43,7 +43,7 @@ func lookUp(name string) (string, error) {
 func startProgram(t testing.TB, name string, args []string, ready func() error) *harness.Process {
 	t.Helper()
 	process := harness.StartProcess(t, name, Binary(t, name), args...)
-	deadline := time.Now().Add(startPatience)
+	deadline := time.Now().Add(StartPatience)
 	for err := ready(); err != nil; err = ready() {
 		if !process.Running() || time.Now().After(deadline) {
 			t.Fatalf("%s did not become ready: %v", name, err)
