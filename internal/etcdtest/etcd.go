@@ -58,6 +58,7 @@ func configure(t testing.TB, options []func(*embed.Config)) *Etcd {
 	cfg.TickMs, cfg.ElectionMs = 20, 200
 	cfg.UnsafeNoFsync = true
 	cfg.BcryptCost = 4
+	cfg.GRPCAdditionalServerOptions = []grpc.ServerOption{grpc.WaitForHandlers(true)}
 	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
 	for _, option := range options {
 		option(cfg)
@@ -83,12 +84,17 @@ func (e *Etcd) Restart() {
 		e.stop = startExternal(e.t, e.Config)
 		return
 	}
+	grpcServers := make(chan *grpc.Server, 2*len(e.Config.ListenClientUrls)) // with TLS and without
+	e.Config.ServiceRegister = func(s *grpc.Server) { grpcServers <- s }
 	server, err := embed.StartEtcd(e.Config)
 	if err != nil {
 		e.t.Fatalf("start etcd: %v", err)
 	}
 	e.stop = func() {
-		// Stopping the raft server first ends open streams, which Close would wait for.
+		// Close would wait for open streams, and a call that comes after HardStop panics.
+		for len(grpcServers) > 0 {
+			(<-grpcServers).Stop()
+		}
 		server.Server.HardStop()
 		server.Close()
 	}
