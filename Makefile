@@ -8,7 +8,7 @@ E2E      ?= ./test/... ./internal/proxy/upstream
 DURATION ?= 5m
 SEED     ?= 1
 
-.PHONY: build demo install dist test lint e2e soak bench clean
+.PHONY: build demo install dist test lint e2e node-test soak bench clean
 
 # Only a static program can be its own image. The checks compile the same way,
 # so that they share one build cache.
@@ -42,6 +42,9 @@ e2e:
 ifeq ($(origin E2E),file)
 	scripts/etcd-versions
 endif
+
+node-test: build
+	test/node/run
 
 soak:
 	go test -tags e2e -count 1 -timeout 0 -v ./test/soak -soak.duration=$(DURATION) -soak.seed=$(SEED)

@@ -1,0 +1,59 @@
+# The second boot: the install lasts, through an upgrade too, and can be undone.
+# shellcheck source=test/node/guest/checks.sh
+. ./checks.sh
+
+step "after a reboot, the API is back and the limit holds"
+eventually api_uses "$proxy"
+limit_holds rebooted
+
+step "kubeadm upgrade apply"
+version=$(kubeadm version -o short)
+fails grep "kube-apiserver:$version" "$manifest"
+cat >upgrade.yaml <<'EOF'
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: UpgradeConfiguration
+apply:
+  imagePullPolicy: Never
+  ignorePreflightErrors: [CreateJob, SystemVerification]
+timeouts: {kubernetesAPICall: 15m, upgradeManifests: 15m}
+EOF
+eventually kubectl wait --for=condition=Ready node/node
+kubeadm upgrade apply "$version" --config upgrade.yaml --yes
+
+step "the new kube-apiserver goes through the proxy"
+grep "kube-apiserver:$version" "$manifest"
+eventually says "kube-apiserver:$version .*--etcd-servers=https://$proxy.* true\$" kubectl -n kube-system get pod kube-apiserver-node \
+	-o 'jsonpath={.spec.containers[0].image} {.spec.containers[0].command} {.status.containerStatuses[0].ready}'
+eventually api_uses "$proxy"
+limit_holds upgraded
+journalctl -b -u quotaproxy-kubeadm.service
+
+step "uninstall, with the proxy and the API both dead"
+# With a broken file and no good copy the proxy cannot start, nor kube-apiserver without it.
+echo 'quotas: broken' >"$config"
+rm /var/lib/quotaproxy/quotaproxy-last-good-*
+pids | xargs kill -KILL
+eventually grep -rq 'broken' /var/log/pods/kube-system_quotaproxy-*
+fails proxy_ready
+fails api_ready
+quotaproxy kubeadm uninstall --yes
+api_uses "$etcd"
+create ConfigMap full unlimited 90
+
+step "nothing is left"
+diff <(printf '%s\n' /etc/quotaproxy "$config.old") <(find /etc /opt /var/lib/quotaproxy* -path '*quotaproxy*' 2>/dev/null)
+lacks_proxy() {
+	local output
+	output=$("$@") && ! grep quotaproxy <<<"$output"
+}
+lacks_proxy ctr -n k8s.io images list
+lacks_proxy systemctl list-units --all
+lacks_proxy kubectl get clusterroles,clusterrolebindings,validatingwebhookconfigurations
+eventually lacks_proxy kubectl get pods --all-namespaces
+lacks_proxy ps -e -o comm
+
+step "kubeadm does not point at the proxy again"
+kubectl -n kube-system get configmap kubeadm-config -o 'jsonpath={.data.ClusterConfiguration}' >cluster.yaml
+rm "$manifest"
+kubeadm init phase control-plane apiserver --config cluster.yaml
+eventually api_uses "$etcd"
