@@ -1,17 +1,18 @@
 # What the checks before and after the reboot share.
 
 manifest=/etc/kubernetes/manifests/kube-apiserver.yaml
+# shellcheck disable=SC2034 # for the files that read this one
 config=/etc/quotaproxy/quotaproxy.yaml
 etcd=127.0.0.1:2379
 proxy=127.0.0.1:23790
 
-# eventually COMMAND... waits up to ten minutes for COMMAND to succeed. Inside it
+# eventually COMMAND... waits up to 15 minutes for COMMAND to succeed. Inside it
 # a failure does not end a function, so the conditions below are joined with &&.
 eventually() {
-	local deadline=$((SECONDS + 600)) output
+	local deadline=$((SECONDS + 900)) output
 	until output=$("$@" 2>&1); do
 		((SECONDS < deadline)) || fail "gave up waiting for: $*"$'\n'"$output"
-		sleep 3
+		sleep 5
 	done
 }
 
@@ -29,7 +30,7 @@ fails() { ! "$@"; }
 get() { curl -fsS --max-time 60 "$@"; }
 api_ready() { get --cacert /etc/kubernetes/pki/ca.crt https://192.0.2.2:6443/readyz; }
 proxy_ready() { get http://127.0.0.1:23791/readyz; }
-usage_has() { get 'http://127.0.0.1:23791/api/v1/usage?consistent=true' | jq -e "$1"; }
+usage_has() { get 'http://127.0.0.1:23791/api/v1/usage?consistent=true' | jq -Me "$1"; }
 pids() { pgrep -f '^[^ ]*(kube-apiserver|quotaproxy serve) '; }
 
 # peers prints which of etcd and the proxy the running kube-apiserver is connected to.

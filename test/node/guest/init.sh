@@ -13,5 +13,9 @@ images=$(kubeadm config images list --config /root/kubeadm.yaml)
 sort -u <<<"$images"$'\n'"${images//$old/$new}" | xargs ctr -n k8s.io images tag node.invalid/pause:1
 
 step "kubeadm init"
-kubeadm init --config /root/kubeadm.yaml
+kubeadm init --config /root/kubeadm.yaml --skip-token-print
 kubectl wait --for=condition=Ready --timeout=10m node/node
+
+# These two never talk to etcd, and would slow each start of kube-apiserver. Only the upgrade needs them.
+mkdir /root/idle
+mv /etc/kubernetes/manifests/kube-{controller-manager,scheduler}.yaml /root/idle

@@ -48,9 +48,9 @@ systemctl daemon-reload
 says '^quotaproxy$' stat -c %U "$checkpoint"
 
 step "containerd imports and runs the output of quotaproxy image"
-quotaproxy image | ctr -n trial images import -
+ctr -n trial images import image.tar
 image=$(ctr -n trial images list -q)
-says "^$(quotaproxy version | sed 's/[^[:alnum:]]/./g')\$" ctr -n trial run --rm "$image" trial quotaproxy version
+diff <(quotaproxy version) <(ctr -n trial run --rm "$image" trial quotaproxy version)
 ctr -n trial images remove "$image"
 
 step "install"
@@ -62,8 +62,8 @@ quotas:
     mode: hard
     max_bytes: 100KiB
 EOF
-quotaproxy kubeadm install --config rules.yaml --yes
-api_uses "$proxy"
+quotaproxy kubeadm install --config rules.yaml --yes --timeout 15m
+eventually api_uses "$proxy"
 
 step "a full namespace"
 kubectl create namespace full

@@ -4,6 +4,8 @@ kind: InitConfiguration
 nodeRegistration:
   imagePullPolicy: Never
   ignorePreflightErrors: [SystemVerification]
+  kubeletExtraArgs:
+    - {name: housekeeping-interval, value: 1m}
 skipPhases: [addon, show-join-command]
 timeouts: {controlPlaneComponentHealthCheck: 15m, kubeletHealthCheck: 15m, kubernetesAPICall: 15m}
 ---
@@ -14,6 +16,11 @@ imageRepository: node.invalid
 encryptionAlgorithm: ECDSA-P256
 dns: {disabled: true}
 proxy: {disabled: true}
+apiServer:
+  extraArgs:
+    - {name: enable-priority-and-fairness, value: "false"}
+  extraEnvs:
+    - {name: GOGC, value: "400"}
 controllerManager:
   extraArgs:
     - {name: leader-elect, value: "false"}

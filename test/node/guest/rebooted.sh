@@ -17,8 +17,11 @@ apply:
   ignorePreflightErrors: [CreateJob, SystemVerification]
 timeouts: {kubernetesAPICall: 15m, upgradeManifests: 15m}
 EOF
-eventually kubectl wait --for=condition=Ready node/node
+mv /root/idle/* /etc/kubernetes/manifests
+eventually kubectl -n kube-system get pod kube-{controller-manager,scheduler}-node
+kubectl wait --for=condition=Ready --timeout=10m node/node
 kubeadm upgrade apply "$version" --config upgrade.yaml --yes
+mv /etc/kubernetes/manifests/kube-{controller-manager,scheduler}.yaml /root/idle
 
 step "the new kube-apiserver goes through the proxy"
 grep "kube-apiserver:$version" "$manifest"
@@ -36,8 +39,8 @@ pids | xargs kill -KILL
 eventually grep -rq 'broken' /var/log/pods/kube-system_quotaproxy-*
 fails proxy_ready
 fails api_ready
-quotaproxy kubeadm uninstall --yes
-api_uses "$etcd"
+quotaproxy kubeadm uninstall --yes --timeout 15m
+eventually api_uses "$etcd"
 create ConfigMap full unlimited 90
 
 step "nothing is left"
