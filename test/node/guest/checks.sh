@@ -6,13 +6,13 @@ config=/etc/quotaproxy/quotaproxy.yaml
 etcd=127.0.0.1:2379
 proxy=127.0.0.1:23790
 
-# eventually COMMAND... waits up to 15 minutes for COMMAND to succeed. Inside it
+# eventually COMMAND... waits up to five minutes for COMMAND to succeed. Inside it
 # a failure does not end a function, so the conditions below are joined with &&.
 eventually() {
-	local deadline=$((SECONDS + 900)) output
+	local deadline=$((SECONDS + 300)) output
 	until output=$("$@" 2>&1); do
 		((SECONDS < deadline)) || fail "gave up waiting for: $*"$'\n'"$output"
-		sleep 5
+		sleep 2
 	done
 }
 

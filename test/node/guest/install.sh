@@ -62,7 +62,7 @@ quotas:
     mode: hard
     max_bytes: 100KiB
 EOF
-quotaproxy kubeadm install --config rules.yaml --yes --timeout 15m
+quotaproxy kubeadm install --config rules.yaml --yes
 eventually api_uses "$proxy"
 
 step "a full namespace"

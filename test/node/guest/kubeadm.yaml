@@ -3,7 +3,7 @@ apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
 nodeRegistration:
   imagePullPolicy: Never
-  ignorePreflightErrors: [SystemVerification]
+  ignorePreflightErrors: [NumCPU, SystemVerification]
   kubeletExtraArgs:
     - {name: housekeeping-interval, value: 1m}
 skipPhases: [addon, show-join-command]
@@ -17,8 +17,6 @@ encryptionAlgorithm: ECDSA-P256
 dns: {disabled: true}
 proxy: {disabled: true}
 apiServer:
-  extraArgs:
-    - {name: enable-priority-and-fairness, value: "false"}
   extraEnvs:
     - {name: GOGC, value: "400"}
 controllerManager:

@@ -14,8 +14,7 @@ apiVersion: kubeadm.k8s.io/v1beta4
 kind: UpgradeConfiguration
 apply:
   imagePullPolicy: Never
-  ignorePreflightErrors: [CreateJob, SystemVerification]
-timeouts: {kubernetesAPICall: 15m, upgradeManifests: 15m}
+  ignorePreflightErrors: [CoreDNSMigration, CoreDNSUnsupportedPlugins, CreateJob, SystemVerification]
 EOF
 mv /root/idle/* /etc/kubernetes/manifests
 eventually kubectl -n kube-system get pod kube-{controller-manager,scheduler}-node
@@ -29,7 +28,8 @@ eventually says "kube-apiserver:$version .*--etcd-servers=https://$proxy.* true\
 	-o 'jsonpath={.spec.containers[0].image} {.spec.containers[0].command} {.status.containerStatuses[0].ready}'
 eventually api_uses "$proxy"
 limit_holds upgraded
-journalctl -b -u quotaproxy-kubeadm.service
+# One pod at the boot and one at the upgrade: none in between went straight to etcd.
+says '^2$' grep -c 'RunPodSandbox.*kube-apiserver.*returns sandbox' <(journalctl -b -u containerd)
 
 step "uninstall, with the proxy and the API both dead"
 # With a broken file and no good copy the proxy cannot start, nor kube-apiserver without it.
@@ -39,7 +39,7 @@ pids | xargs kill -KILL
 eventually grep -rq 'broken' /var/log/pods/kube-system_quotaproxy-*
 fails proxy_ready
 fails api_ready
-quotaproxy kubeadm uninstall --yes --timeout 15m
+quotaproxy kubeadm uninstall --yes
 eventually api_uses "$etcd"
 create ConfigMap full unlimited 90
 
