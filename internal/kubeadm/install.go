@@ -228,22 +228,29 @@ func (in *installation) planKeeper() {
 	in.plan.add(text, func(ctx context.Context) error { return in.startKeeper(ctx, changed) })
 }
 
+// planCluster's steps try again. kube-apiserver has a connection to etcd for each
+// resource, and after the pod's restart it is ready before all of them are back.
 func (in *installation) planCluster(written files) {
 	if section := in.config.APIServer; section != nil {
 		in.plan.add("Apply the proxy's ClusterRole, its binding and the webhook's registration.", func(ctx context.Context) error {
-			if err := in.api.apply(ctx, deploy.RBAC); err != nil || section.Webhook.Listen == "" {
-				return err
-			}
-			return in.api.registerWebhook(ctx, reachable(section.Webhook.Listen), in.trust(written, section.Webhook.CertFile))
+			return await(ctx, in.Timeout, func(ctx context.Context) error {
+				if err := in.api.apply(ctx, deploy.RBAC); err != nil || section.Webhook.Listen == "" {
+					return err
+				}
+				return in.api.registerWebhook(ctx, reachable(section.Webhook.Listen), in.trust(written, section.Webhook.CertFile))
+			})
 		})
 	}
 	if in.wasProxied && onPath("systemctl") {
 		in.plan.add("Take the proxy out of the ConfigMap kubeadm-config, if it is there and no node needs that.", func(ctx context.Context) error {
 			others, err := in.api.otherProxies(ctx)
-			if err == nil && exists(in.path(keeperService)) && !slices.ContainsFunc(others, byHand) {
-				_, err = in.api.forgetFlag(ctx, in.proxyAddresses().has)
+			if err != nil || !exists(in.path(keeperService)) || slices.ContainsFunc(others, byHand) {
+				return err
 			}
-			return err
+			return await(ctx, in.Timeout, func(ctx context.Context) error {
+				_, err := in.api.forgetFlag(ctx, in.proxyAddresses().has)
+				return err
+			})
 		})
 	}
 }
