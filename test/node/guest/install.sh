@@ -88,3 +88,10 @@ running() { pids && sha256sum /etc/kubernetes/manifests/*; }
 before=$(running)
 quotaproxy kubeadm install --config rules.yaml --yes
 diff <(echo "$before") <(running)
+
+step "an install that restarts the pod, as an upgrade of the proxy does"
+before=$(pgrep -x quotaproxy)
+echo 'log: {format: console}' >>rules.yaml
+quotaproxy kubeadm install --config rules.yaml --yes
+test ! -d "/proc/$before"
+eventually api_uses "$proxy"
