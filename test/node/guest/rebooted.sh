@@ -33,7 +33,8 @@ says '^2$' grep -c 'RunPodSandbox.*kube-apiserver.*returns sandbox' <(journalctl
 
 step "uninstall, with the proxy and the API both dead"
 # With a broken file and no good copy the proxy cannot start, nor kube-apiserver without it.
-echo 'quotas: broken' >"$config"
+pids | xargs kill -STOP
+echo 'broken: true' >"$config"
 rm /var/lib/quotaproxy/quotaproxy-last-good-*
 pids | xargs kill -KILL
 eventually grep -rq 'broken' /var/log/pods/kube-system_quotaproxy-*
