@@ -38,7 +38,7 @@ lint:
 
 e2e:
 	assets=$${KUBEBUILDER_ASSETS:-$$(scripts/tool -d kube-apiserver)} && helm=$$(scripts/tool -d helm) && \
-	KUBEBUILDER_ASSETS="$$assets" PATH="$$PATH:$$helm" go test -tags e2e -count 1 -p 1 -timeout 20m $(E2E)
+	KUBEBUILDER_ASSETS="$$assets" PATH="$$PATH:$$helm" go test -tags e2e -count 1 -p 2 -timeout 20m $(E2E)
 ifeq ($(origin E2E),file)
 	scripts/etcd-versions
 endif
