@@ -53,17 +53,28 @@ image=$(ctr -n trial images list -q)
 diff <(quotaproxy version) <(ctr -n trial run --rm "$image" trial quotaproxy version)
 ctr -n trial images remove "$image"
 
-step "install"
+step "install, as docs/start.md says: in warn mode first"
+rm "$config"
 eventually api_uses "$etcd"
+quotaproxy kubeadm install --yes
+eventually api_uses "$proxy"
+says 'namespaces/kube-system' quotaproxy usage
+usage_has '[.groups[].mode] | index("hard") == null'
+
+step "and then with a hard limit, which restarts nothing"
 cat >rules.yaml <<'EOF'
 quotas:
   - name: namespaces
-    kubernetes: {prefix: /registry, per: namespace}
-    mode: hard
+    kubernetes: {per: namespace}
     max_bytes: 100KiB
+    mode: hard
 EOF
+# The kubelet acts on a manifest only later, so the files are compared too.
+running() { pids && sha256sum /etc/kubernetes/manifests/*; }
+before=$(running)
 quotaproxy kubeadm install --config rules.yaml --yes
-eventually api_uses "$proxy"
+eventually usage_has '.groups[] | select(.name == "namespaces/default") | .mode == "hard"'
+diff <(echo "$before") <(running)
 
 step "a full namespace"
 kubectl create namespace full
@@ -81,13 +92,6 @@ eventually usage_has '.groups[] | select(.name == "namespaces/neighbour") | .max
 step "the pod writes its checkpoint where the service left one"
 eventually grep -q /registry/ "$checkpoint"
 usage_has '.problems | length == 0'
-
-step "a second install restarts nothing"
-# The kubelet acts on a manifest only later, so the files are compared too.
-running() { pids && sha256sum /etc/kubernetes/manifests/*; }
-before=$(running)
-quotaproxy kubeadm install --config rules.yaml --yes
-diff <(echo "$before") <(running)
 
 step "an install that restarts the pod, as an upgrade of the proxy does"
 before=$(pgrep -x quotaproxy)
