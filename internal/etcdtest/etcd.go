@@ -58,7 +58,6 @@ func configure(t testing.TB, options []func(*embed.Config)) *Etcd {
 	cfg.TickMs, cfg.ElectionMs = 20, 200
 	cfg.UnsafeNoFsync = true
 	cfg.BcryptCost = 4
-	cfg.GRPCAdditionalServerOptions = []grpc.ServerOption{grpc.WaitForHandlers(true)}
 	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
 	for _, option := range options {
 		option(cfg)
@@ -85,6 +84,7 @@ func (e *Etcd) Restart() {
 		return
 	}
 	grpcServers := make(chan *grpc.Server, 2*len(e.Config.ListenClientUrls)) // with TLS and without
+	e.Config.GRPCAdditionalServerOptions = append(e.Config.GRPCAdditionalServerOptions, grpc.WaitForHandlers(true))
 	e.Config.ServiceRegister = func(s *grpc.Server) { grpcServers <- s }
 	server, err := embed.StartEtcd(e.Config)
 	if err != nil {
