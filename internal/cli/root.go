@@ -9,8 +9,10 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc/grpclog"
+	"k8s.io/klog/v2"
 )
 
 // commands build the subcommands. Each file adds its own with register.
@@ -23,6 +25,8 @@ func register(command func() *cobra.Command) { commands = append(commands, comma
 func Main() int {
 	// gRPC and etcd's gateway log bad requests to stderr, and may quote them.
 	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, io.Discard))
+	// client-go also logs the errors that it returns, even those that a retry mends.
+	klog.SetLogger(logr.Discard())
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop)
