@@ -32,10 +32,9 @@ limit_holds upgraded
 says '^2$' grep -c 'RunPodSandbox.*kube-apiserver.*returns sandbox' <(journalctl -b -u containerd)
 
 step "uninstall, with the proxy and the API both dead"
-# With a broken file and no good copy the proxy cannot start, nor kube-apiserver without it.
+# A proxy that never saw the file break has no last good copy. So it cannot start, nor can kube-apiserver.
 pids | xargs kill -STOP
 echo 'broken: true' >"$config"
-rm /var/lib/quotaproxy/quotaproxy-last-good-*
 pids | xargs kill -KILL
 eventually grep -rq 'broken' /var/log/pods/kube-system_quotaproxy-*
 fails proxy_ready
