@@ -37,6 +37,7 @@ type section struct {
 }
 
 var sections = []section{
+	{"configs", benchConfigs}, // while this process is small: Linux starts a child's peak at its parent's
 	{"targets", benchTargets},
 	{"requests", benchRequests},
 	{"loud", benchLoudNeighbour},
@@ -53,7 +54,6 @@ var sections = []section{
 	{"backlog", benchBacklogs},
 	{"uneven", benchUnevenScans},
 	{"reports", benchReports},
-	{"configs", benchConfigs},
 }
 
 func main() {
