@@ -8,7 +8,6 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"strings"
 	"time"
@@ -18,6 +17,7 @@ import (
 
 	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/internal/admin/api"
+	"github.com/quotaproxy/quotaproxy/internal/proxy/listener"
 )
 
 // briefTimeout is for a question that a command can do without.
@@ -54,10 +54,7 @@ func (f *adminFlags) readConfig() (serverCert string, _ error) {
 	if err != nil || f.cmd.Flags().Changed("admin") || os.Getenv("QUOTAPROXY_ADMIN") != "" {
 		return "", err
 	}
-	f.address = cfg.Admin.Listen
-	if host, port, err := net.SplitHostPort(f.address); err == nil && (host == "" || net.ParseIP(host).IsUnspecified()) {
-		f.address = net.JoinHostPort("127.0.0.1", port)
-	}
+	f.address = listener.Reachable(cfg.Admin.Listen)
 	return cfg.Admin.TLS.CertFile, nil
 }
 

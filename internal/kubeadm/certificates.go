@@ -19,6 +19,8 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
+
+	"github.com/quotaproxy/quotaproxy/internal/proxy/listener"
 )
 
 // user is the proxy's name in the cluster, as in rbac.yaml.
@@ -129,7 +131,7 @@ func (in *installation) credentials() (made files, err error) {
 		}
 		made = append(made, kubeconfig)
 	}
-	in.proxied = route{schemeOf(in.config.TLS) + "://" + reachable(in.config.Listen), in.direct.CAFile}
+	in.proxied = route{schemeOf(in.config.TLS) + "://" + listener.Reachable(in.config.Listen), in.direct.CAFile}
 	// The bundle keeps etcd's CA, for --etcd-servers-overrides and for a way back by hand.
 	if trusted := in.trust(made, in.config.TLS.CertFile); in.etcdCA != nil && !bytes.Equal(trusted, in.etcdCA) {
 		in.proxied.CAFile = in.apiServer.bundleFile()

@@ -11,6 +11,7 @@ import (
 	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/deploy"
 	"github.com/quotaproxy/quotaproxy/internal/image"
+	"github.com/quotaproxy/quotaproxy/internal/proxy/listener"
 )
 
 const restartNote = "kube-apiserver restarts. A cluster with one control-plane node has no API meanwhile."
@@ -237,7 +238,7 @@ func (in *installation) planCluster(written files) {
 				if err := in.api.apply(ctx, deploy.RBAC); err != nil || section.Webhook.Listen == "" {
 					return err
 				}
-				return in.api.registerWebhook(ctx, reachable(section.Webhook.Listen), in.trust(written, section.Webhook.CertFile))
+				return in.api.registerWebhook(ctx, listener.Reachable(section.Webhook.Listen), in.trust(written, section.Webhook.CertFile))
 			})
 		})
 	}

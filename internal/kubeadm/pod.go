@@ -23,6 +23,7 @@ import (
 
 	"github.com/quotaproxy/quotaproxy/config"
 	"github.com/quotaproxy/quotaproxy/deploy"
+	"github.com/quotaproxy/quotaproxy/internal/proxy/listener"
 )
 
 // revisionVariable tells the pod's process from that of the pod before. It
@@ -79,7 +80,7 @@ func (in *installation) makePod(credentials files) (file, error) {
 			mount(path, corev1.HostPathFile, true)
 		}
 	}
-	host, port, _ := net.SplitHostPort(reachable(in.config.Admin.Listen))
+	host, port, _ := net.SplitHostPort(listener.Reachable(in.config.Admin.Listen))
 	for _, probe := range []*corev1.Probe{c.StartupProbe, c.LivenessProbe, c.ReadinessProbe} {
 		probe.HTTPGet.Host, probe.HTTPGet.Port = host, intstr.Parse(port)
 		probe.HTTPGet.Scheme = corev1.URIScheme(strings.ToUpper(schemeOf(in.config.Admin.TLS)))
@@ -172,7 +173,7 @@ func (in *installation) awaitPod(ctx context.Context) error {
 // askProxy is like the kubelet's probe: it sends nothing secret, and checks no certificate.
 func (in *installation) askProxy(path string) (string, error) {
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}, Timeout: attemptTimeout}
-	answer, err := client.Get(schemeOf(in.config.Admin.TLS) + "://" + reachable(in.config.Admin.Listen) + path)
+	answer, err := client.Get(schemeOf(in.config.Admin.TLS) + "://" + listener.Reachable(in.config.Admin.Listen) + path)
 	if err != nil {
 		return "", err
 	}

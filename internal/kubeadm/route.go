@@ -3,7 +3,6 @@ package kubeadm
 import (
 	"context"
 	"fmt"
-	"net"
 	"os"
 	"slices"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/quotaproxy/quotaproxy/config"
+	"github.com/quotaproxy/quotaproxy/internal/proxy/listener"
 	"github.com/quotaproxy/quotaproxy/internal/proxy/upstream"
 )
 
@@ -30,7 +30,7 @@ type addresses []string
 
 func (n Node) proxyAddresses() addresses {
 	if cfg := n.installedConfig(); cfg != nil {
-		return addresses{config.Default().Listen, reachable(cfg.Listen)}
+		return addresses{config.Default().Listen, listener.Reachable(cfg.Listen)}
 	}
 	return addresses{config.Default().Listen}
 }
@@ -66,14 +66,6 @@ func (n Node) directRoute(m manifest) (route, error) {
 	}
 	r.Servers = strings.Join(servers, ",")
 	return r, nil
-}
-
-// reachable returns the address at which the node itself reaches a listener.
-func reachable(listen string) string {
-	if host, port, err := net.SplitHostPort(listen); err == nil && (host == "" || net.ParseIP(host).IsUnspecified()) {
-		return net.JoinHostPort("127.0.0.1", port)
-	}
-	return listen
 }
 
 func overlap(a, b []string) bool {
