@@ -11,6 +11,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/quotaproxy/quotaproxy/config"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 	"github.com/quotaproxy/quotaproxy/internal/proxy/listener"
 	"github.com/quotaproxy/quotaproxy/internal/proxy/upstream"
 )
@@ -97,9 +98,13 @@ func (m manifest) probe(ctx context.Context, r route) (err error) {
 	return err
 }
 
-func (m manifest) prefix() string {
+// root is what all of kube-apiserver's keys begin with.
+func (m manifest) root() string {
+	var cluster keyspace.Kubernetes
 	if prefix := m.flag("etcd-prefix"); prefix != "" {
-		return "/" + strings.Trim(prefix, "/")
+		cluster.Prefixes = []string{prefix}
 	}
-	return "/registry"
+	return cluster.Roots()[0]
 }
+
+func (m manifest) prefix() string { return "/" + strings.Trim(m.root(), "/") }

@@ -16,6 +16,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/quotaproxy/quotaproxy/config"
+	"github.com/quotaproxy/quotaproxy/internal/keyspace"
 )
 
 // webhookListen is the address in webhook.yaml.
@@ -199,9 +200,6 @@ func (in *installation) limitsNamespaces(rule config.Rule) bool {
 
 // namesCluster reports whether a Kubernetes rule spells out this API server's prefix.
 func (in *installation) namesCluster(rule config.Rule) bool {
-	prefixes := rule.Kubernetes.Prefix
-	if len(prefixes) == 0 {
-		prefixes = []string{"/registry"}
-	}
-	return slices.ContainsFunc(prefixes, func(prefix string) bool { return "/"+strings.Trim(prefix, "/") == in.apiServer.prefix() })
+	selected := keyspace.Kubernetes{Prefixes: rule.Kubernetes.Prefix}
+	return slices.Contains(selected.Roots(), in.apiServer.root())
 }
